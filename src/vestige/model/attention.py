@@ -1,0 +1,134 @@
+"""Attention over a packed forest, plugged into transformers' attention interface.
+
+Every other part of a decoder treats tokens one at a time, so it runs on the packed nodes as they
+are. Only attention has to know which node follows which.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface
+
+from vestige.errors import VestigeError
+from vestige.model.packing import Forest
+
+IMPLEMENTATION = "vestige"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One layer's kind of attention, on tensors of [rows, heads, tokens, width]."""
+
+    scale: float | None
+    window: int | None
+    softcap: float | None
+
+    def __call__(self, query: Tensor, key: Tensor, value: Tensor, at: Tensor | None) -> Tensor:
+        """`at` holds the position of each row's queries. None stands for 0, 1, 2 and so on."""
+        length = key.shape[2]
+        window = self.window or length
+        if at is None and window >= length and not self.softcap:
+            return scaled_dot_product_attention(
+                query, key, value, is_causal=True, scale=self.scale, enable_gqa=True
+            )
+        places = torch.arange(length, device=key.device)
+        distance = (places[None] if at is None else at)[:, None, :, None] - places
+        visible = (distance >= 0) & (distance < window)
+        if not self.softcap:
+            return scaled_dot_product_attention(
+                query, key, value, visible, scale=self.scale, enable_gqa=True
+            )
+        key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
+        scores = query @ key.mT * ((self.scale or query.shape[-1] ** -0.5) / self.softcap)
+        scores = (scores.tanh() * self.softcap).masked_fill(~visible, -torch.inf)
+        return scores.softmax(-1, dtype=torch.float32).to(value.dtype) @ value
+
+
+class Layout(Protocol):
+    """How the tokens of one forward pass see each other. Tensors are [tokens, heads, width]."""
+
+    tokens: Tensor
+    positions: Tensor
+
+    def attend(self, layer: nn.Module, kernel: Kernel, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """Return each token's attention output."""
+
+
+@dataclass
+class KeyValues:
+    """Keys and values of the rows being generated, by layer: [rows, heads, capacity, width]."""
+
+    rows: int
+    capacity: int
+    layers: dict[nn.Module, list[Tensor]] = field(default_factory=dict)
+
+    def store(self, layer: nn.Module, rows: slice, *parts: Tensor) -> None:
+        if layer not in self.layers:
+            self.layers[layer] = [
+                part.new_zeros(self.rows, part.shape[1], self.capacity, part.shape[3])
+                for part in parts
+            ]
+        for stored, part in zip(self.layers[layer], parts, strict=True):
+            stored[rows, :, : part.shape[2]] = part
+
+    def move(self, sources: Tensor, targets: Tensor) -> None:
+        for parts in self.layers.values():
+            for stored in parts:
+                stored[targets] = stored[sources]
+
+
+class Packed:
+    """Whole sequences. With a cache, their keys and values are kept in its `rows`."""
+
+    def __init__(self, forest: Forest, cache: KeyValues | None = None, rows: slice = slice(0)):
+        self.forest, self.cache, self.rows = forest, cache, rows
+        self.tokens, self.positions = forest.tokens, forest.positions
+
+    def attend(self, layer: nn.Module, kernel: Kernel, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        paths = self.forest.paths
+        q, k, v = (
+            x.index_select(0, paths.flatten()).unflatten(0, paths.shape).transpose(1, 2)
+            for x in (q, k, v)
+        )
+        if self.cache is not None:
+            self.cache.store(layer, self.rows, k, v)
+        mixed = kernel(q, k, v, None)
+        return mixed.transpose(1, 2).flatten(0, 1).index_select(0, self.forest.owners)
+
+
+class NextTokens:
+    """One new token for each of the cache's first rows."""
+
+    def __init__(self, tokens: Tensor, positions: Tensor, cache: KeyValues):
+        self.tokens, self.positions, self.cache = tokens, positions, cache
+        self._rows = torch.arange(len(tokens), device=tokens.device)
+        self._length = int(positions.max()) + 1
+
+    def attend(self, layer: nn.Module, kernel: Kernel, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        keys, values = (part[: len(q), :, : self._length] for part in self.cache.layers[layer])
+        keys[self._rows, :, self.positions] = k
+        values[self._rows, :, self.positions] = v
+        # Heads that share keys pose as several queries at one position, so keys are read once.
+        grouped = q.unflatten(1, (k.shape[1], -1))
+        return kernel(grouped, keys, values, self.positions[:, None]).flatten(1, 2)
+
+
+def _attention(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    if "layout" not in options or options.get("s_aux") is not None:
+        raise VestigeError(f"{type(module).__name__} is a kind of attention that is not supported.")
+    kernel = Kernel(options.get("scaling"), options.get("sliding_window"), options.get("softcap"))
+    q, k, v = (x.squeeze(0).transpose(0, 1).to(value.dtype) for x in (query, key, value))
+    return options["layout"].attend(module, kernel, q, k, v)[None], None
+
+
+AttentionInterface.register(IMPLEMENTATION, _attention)

@@ -1,0 +1,92 @@
+"""The one way from chat messages to token ids."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from jinja2 import TemplateError
+
+from vestige.errors import VestigeError
+
+Messages = list[dict[str, str]]
+
+# For models that come without a template. It is saved with each adapter.
+PLAIN_TEMPLATE = (
+    "{{ bos_token or '' }}{% for message in messages %}"
+    "{% if message.role == 'assistant' %}Assistant:\n{{ message.content }}{{ eos_token }}"
+    "{% else %}{{ message.role | capitalize }}: {{ message.content }}\n\n{% endif %}"
+    "{% endfor %}{% if add_generation_prompt %}Assistant:\n{% endif %}"
+)
+TEMPLATE_DATE = datetime(2024, 7, 26)
+SAMPLE = [{"role": "system", "content": "System."}, {"role": "user", "content": "Question?"}]
+
+
+class Chat:
+    def __init__(self, tokenizer: Any, context: int, stop_ids: Sequence[int] = ()):
+        self.tokenizer, self.context = tokenizer, context
+        tokenizer.chat_template = tokenizer.chat_template or PLAIN_TEMPLATE
+        try:
+            self._takes_system = SAMPLE[0]["content"] in self._render(SAMPLE, True)
+        except TemplateError:
+            self._takes_system = False
+        self.end_id = self._end_of_turn()
+        self.stop_ids = {self.end_id, tokenizer.eos_token_id, *stop_ids} - {None}
+        self._answers: dict[str, list[int]] = {}
+
+    def prompts(self, chats: Sequence[Messages], room: int = 0) -> list[list[int]]:
+        """Ids up to the start of the assistant's turn, checked to leave `room` for an answer."""
+        rows = self.encode([self._render(self._fold_system(chat), True) for chat in chats])
+        needed = max(map(len, rows), default=0) + room
+        if needed > self.context:
+            raise VestigeError(
+                f"A prompt and its answer need {needed} tokens, but the model's context holds "
+                f"{self.context}. Shorten the header or the answers, or use another model."
+            )
+        return rows
+
+    def answer(self, text: str) -> list[int]:
+        """An answer's ids and the token that ends the turn.
+
+        It is encoded apart from its prompt, as a model generates it, so the ids of a prompt are
+        always a prefix of the ids that are trained on.
+        """
+        if text not in self._answers:
+            self._answers[text] = [*self.encode([text])[0], self.end_id]
+        return self._answers[text]
+
+    def token_at(self, text: str, part: str) -> int:
+        """The index of the token of `text` in which `part` begins."""
+        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
+        start = text.index(part)
+        return next(i for i, (_, end) in enumerate(encoded["offset_mapping"]) if end > start)
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        # A template writes its own BOS token; the tokenizer must not add a second.
+        encoded = self.tokenizer(list(texts), add_special_tokens=False, return_attention_mask=False)
+        return list(encoded["input_ids"])
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(list(ids), skip_special_tokens=True))
+
+    def _render(self, chat: Messages, open_turn: bool) -> str:
+        text = self.tokenizer.apply_chat_template(
+            chat,
+            tokenize=False,
+            add_generation_prompt=open_turn,
+            enable_thinking=False,
+            strftime_now=TEMPLATE_DATE.strftime,
+        )
+        return str(text)
+
+    def _fold_system(self, chat: Messages) -> Messages:
+        if self._takes_system or chat[0]["role"] != "system":
+            return chat
+        system, user, *rest = chat
+        return [{"role": "user", "content": f"{system['content']}\n\n{user['content']}"}, *rest]
+
+    def _end_of_turn(self) -> int:
+        text = self._render([SAMPLE[1], {"role": "assistant", "content": "Answer."}], False)
+        ending = self.encode([text.rpartition("Answer.")[2]])[0]
+        added = self.tokenizer.added_tokens_decoder
+        special = [token for token in ending if token in added and added[token].special]
+        return int(special[0] if special else self.tokenizer.eos_token_id)

@@ -1,0 +1,66 @@
+"""Download a model once and pin its revision. No later stage asks the hub for anything."""
+
+import json
+import math
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HfHubHTTPError,
+    LocalEntryNotFoundError,
+    RevisionNotFoundError,
+)
+from safetensors import safe_open
+
+from vestige.errors import VestigeError
+from vestige.model.manifest import Manifest
+from vestige.settings.model import ModelSettings
+
+WANTED = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
+
+
+def fetch(model: ModelSettings, folder_digest: str | None, out: Path) -> None:
+    """`folder_digest` is given for a model in a local folder, and stands in for its revision."""
+    folder = Path(model.id) if folder_digest else _download(model)
+    weights = sorted(folder.glob("*.safetensors"))
+    if not weights or not (folder / "config.json").exists():
+        raise VestigeError(f"{model.id} needs a config.json and weights in safetensors format.")
+    config = json.loads((folder / "config.json").read_bytes())
+    config = config.get("text_config", config)
+    Manifest(
+        base=str(folder.resolve()) if folder_digest else model.id,
+        revision=folder_digest or folder.name,
+        parameters=sum(map(_count_parameters, weights)),
+        layers=config.get("num_hidden_layers") or config["n_layer"],
+        width=config.get("hidden_size") or config["n_embd"],
+        quantization=model.quantization,
+        precision=model.precision,
+    ).write(out)
+
+
+def _download(model: ModelSettings) -> Path:
+    try:
+        return Path(
+            snapshot_download(
+                model.id, revision=model.revision, allow_patterns=WANTED, ignore_patterns="*/*"
+            )
+        )
+    except GatedRepoError as error:
+        raise VestigeError(
+            f"{model.id} is gated. Ask for access at https://huggingface.co/{model.id}, "
+            "then run `hf auth login` or set HF_TOKEN."
+        ) from error
+    except RevisionNotFoundError as error:
+        raise VestigeError(f"{model.id} has no revision {model.revision!r}.") from error
+    except (HfHubHTTPError, LocalEntryNotFoundError) as error:
+        raise VestigeError(
+            f"Could not download the model {model.id}. Check its spelling and this machine's "
+            "network. If it is private or gated, run `hf auth login` or set HF_TOKEN. "
+            f"The hub's client said: {str(error.__cause__ or error).splitlines()[0]}"
+        ) from error
+
+
+def _count_parameters(path: Path) -> int:
+    with safe_open(path, "numpy") as file:
+        return sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118

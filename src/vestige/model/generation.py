@@ -1,0 +1,140 @@
+"""Greedy and sampled generation. A row's text does not depend on the rest of its batch."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from vestige.model.attention import KeyValues, NextTokens, Packed
+from vestige.model.hardware import spare_bytes
+from vestige.model.head import Head
+from vestige.model.network import Network, Tap
+from vestige.model.packing import Forest, Ids, similar_rows, within_budget
+
+MAX_ROWS = {"cpu": 256, "cuda": 2048}
+BLOCK = 128
+
+
+@dataclass(frozen=True)
+class Request:
+    """Greedy at temperature 0. Otherwise `seed` fixes the draws. `stop` sees the text so far."""
+
+    prompt: Ids
+    temperature: float = 0.0
+    seed: int = 0
+    stop: Callable[[str], object] | None = None
+
+
+@dataclass(frozen=True)
+class Completion:
+    ids: list[int]
+    text: str
+    finished: bool  # False if it ran into the token limit
+
+
+def generate(
+    network: Network,
+    requests: Sequence[Request],
+    max_tokens: int,
+    intervene: Callable[[Forest], Tap] | None = None,
+) -> list[Completion]:
+    found = dict(completions(network, requests, max_tokens, intervene))
+    return [found[index] for index in range(len(requests))]
+
+
+@torch.no_grad()
+def completions(
+    network: Network,
+    requests: Sequence[Request],
+    max_tokens: int,
+    intervene: Callable[[Forest], Tap] | None = None,
+) -> Iterator[tuple[int, Completion]]:
+    """Yield each request's number and completion as it ends. `intervene` edits the prompts' pass."""
+    prompts = [request.prompt for request in requests]
+    longest = max(map(len, prompts), default=0)
+    rows = min(MAX_ROWS[network.device.type], _cache_tokens(network) // (longest + max_tokens))
+    for batch in similar_rows(prompts, rows * longest):
+        cache = KeyValues(len(batch), longest + max_tokens)
+        states = []
+        for run in within_budget([len(prompts[i]) for i in batch], network.batch_tokens()):
+            forest = Forest.of([prompts[index] for index in batch[run]], network.device)
+            layout = Packed(forest, cache if max_tokens > 1 else None, run)
+            states.append(network.run(layout, intervene(forest) if intervene else None)[forest.ends])
+        rows_in_flight = [_Row(index, requests[index]) for index in batch]
+        yield from _decode(network, rows_in_flight, torch.cat(states), cache, max_tokens)
+
+
+class _Row:
+    def __init__(self, index: int, request: Request):
+        self.index, self.request = index, request
+        self.ids: list[int] = []
+        self.draws = random.Random(request.seed)
+
+    def ends_with(self, token: int, network: Network) -> bool:
+        if token in network.chat.stop_ids:
+            return True
+        self.ids.append(token)
+        return bool(self.request.stop and self.request.stop(network.chat.decode(self.ids)))
+
+
+def _decode(
+    network: Network, rows: list[_Row], hidden: Tensor, cache: KeyValues, max_tokens: int
+) -> Iterator[tuple[int, Completion]]:
+    for step in range(1, max_tokens + 1):
+        alive = []
+        for row, token in zip(rows, _choose(network.head, hidden, rows), strict=True):
+            finished = row.ends_with(token, network)
+            alive.append(not finished and step < max_tokens)
+            if not alive[-1]:
+                yield row.index, Completion(row.ids, network.chat.decode(row.ids), finished)
+        count = sum(alive)
+        if count == 0:
+            return
+        # The last live rows fill the gaps, so that the batch shrinks with few copies.
+        gaps = [place for place in range(count) if not alive[place]]
+        movers = [place for place in range(count, len(rows)) if alive[place]]
+        if gaps:
+            cache.move(torch.tensor(movers), torch.tensor(gaps))
+        for gap, mover in zip(gaps, movers, strict=True):
+            rows[gap] = rows[mover]
+        del rows[count:]
+        latest = [(row.ids[-1], len(row.request.prompt) + step - 1) for row in rows]
+        tokens, positions = torch.tensor(latest, device=network.device).T
+        hidden = network.run(NextTokens(tokens, positions, cache))
+
+
+def _choose(head: Head, hidden: Tensor, rows: list[_Row]) -> list[int]:
+    """Each row's next token: first a block of the vocabulary, then a token in it.
+
+    Searching a whole vocabulary for an index is slow, while its blocks' maxima and sums are fast.
+    """
+    logits = head.logits(hidden)
+    if spare := -logits.shape[1] % BLOCK:
+        logits = torch.nn.functional.pad(logits, (0, spare), value=-torch.inf)
+    blocks = logits.unflatten(1, (-1, BLOCK))
+    every = torch.arange(len(rows), device=hidden.device)
+    peaks, block = blocks.amax(2).max(1)
+    chosen = block * BLOCK + blocks[every, block].argmax(1)
+    if any(row.request.temperature for row in rows):
+        draws = [(r.request.temperature, r.draws.random(), r.draws.random()) for r in rows]
+        temperature, first, second = torch.tensor(draws, device=hidden.device).T
+        heat = temperature.where(temperature > 0, 1)[:, None, None]
+        odds = blocks.sub_(peaks[:, None, None]).div_(heat).clamp_(min=-80).exp_()
+        block = _draw(odds.sum(2), first)
+        chosen = chosen.where(temperature == 0, block * BLOCK + _draw(odds[every, block], second))
+    return chosen.tolist()
+
+
+def _draw(odds: Tensor, uniform: Tensor) -> Tensor:
+    running = odds.cumsum(1)
+    return (running < (1 - uniform[:, None]).clamp(min=1e-7) * running[:, -1:]).sum(1)
+
+
+def _cache_tokens(network: Network) -> int:
+    config = network.config
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    per_token = 2 * network.depth * heads * width * network.head.weight.element_size()
+    return int(spare_bytes(network.device) * 0.7 // per_token)

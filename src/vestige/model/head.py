@@ -1,0 +1,78 @@
+"""From final hidden states to token probabilities, without ever holding all the logits."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+# Logits are made in tiles that stay in the processor's cache. A GPU prefers large ones.
+TILE_ELEMENTS = {"cpu": 1 << 19, "cuda": 1 << 26}
+
+
+@dataclass(frozen=True)
+class Head:
+    weight: Tensor
+    bias: Tensor | None
+    scale: float
+    softcap: float | None
+
+    @classmethod
+    def of(cls, model: PreTrainedModel) -> Self:
+        config, linear = model.config.get_text_config(), model.get_output_embeddings()
+        scale = (getattr(config, "logit_scale", 1) or 1) / getattr(config, "logits_scaling", 1)
+        softcap = getattr(config, "final_logit_softcapping", None)
+        return cls(linear.weight, linear.bias, scale, softcap)
+
+    def logits(self, hidden: Tensor, tokens: slice = slice(None)) -> Tensor:
+        bias = None if self.bias is None else self.bias[tokens]
+        logits = torch.nn.functional.linear(hidden.to(self.weight.dtype), self.weight[tokens], bias)
+        return self.finish(logits.float())
+
+    def finish(self, logits: Tensor) -> Tensor:
+        if self.scale != 1:
+            logits = logits * self.scale
+        return (logits / self.softcap).tanh() * self.softcap if self.softcap else logits
+
+    def tiles(self, rows: int) -> list[slice]:
+        width = max(256, TILE_ELEMENTS[self.weight.device.type] // max(rows, 1) // 64 * 64)
+        return [slice(start, start + width) for start in range(0, len(self.weight), width)]
+
+    def log_probs(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        """log p(target) for each row of `hidden`."""
+        chosen = (hidden.float() * self.weight[targets].float()).sum(-1)
+        if self.bias is not None:
+            chosen = chosen + self.bias[targets]
+        return self.finish(chosen) - _LogPartition.apply(hidden, self)
+
+
+class _LogPartition(torch.autograd.Function):
+    """log Σ exp(logits), for a frozen head.
+
+    Its gradient is the probability-weighted mean of the head's rows. That is gathered in the same
+    sweep over the vocabulary, with a running maximum, so each logit is made once and then dropped.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, hidden: Tensor, head: Head) -> Tensor:
+        peak = hidden.new_full((len(hidden), 1), -1e30, dtype=torch.float32)
+        total = torch.zeros_like(peak)
+        slope = torch.zeros_like(hidden, dtype=torch.float32)
+        for tile in head.tiles(len(hidden)):
+            logits = head.logits(hidden, tile)
+            squash = 1 - (logits / head.softcap) ** 2 if head.softcap else None
+            new_peak = torch.maximum(peak, logits.amax(1, keepdim=True))
+            shrink, peak = (peak - new_peak).exp_(), new_peak
+            # Below e^-60 a term adds nothing, and denormal numbers slow the next product down.
+            odds = logits.sub_(peak).clamp_(min=-60).exp_()
+            total.mul_(shrink).add_(odds.sum(1, keepdim=True))
+            if ctx.needs_input_grad[0]:
+                odds = odds if squash is None else odds.mul_(squash)
+                slope.mul_(shrink).add_(odds.to(head.weight.dtype) @ head.weight[tile])
+        ctx.save_for_backward(slope.mul_(head.scale / total))
+        return (peak + total.log()).squeeze(1)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        return ctx.saved_tensors[0] * grads[0][:, None], None

@@ -1,0 +1,43 @@
+"""`checkpoint.json`: what a checkpoint folder holds, and which model it builds on."""
+
+import json
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
+
+from vestige.errors import VestigeError
+from vestige.settings.model import Precision, Quantization
+
+FORMAT = 1
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    base: str
+    revision: str
+    parameters: int
+    layers: int
+    width: int
+    quantization: Quantization = "none"
+    precision: Precision = "auto"
+    arm: str = "base"
+    step: int = 0
+    examples: int = 0
+    parent: str | None = None
+    adapter: bool = False
+    edits: bool = False
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] > FORMAT:
+            raise VestigeError(f"{path} was written by a newer Vestige. Upgrade to open it.")
+        return cls.model_validate(stored)
+
+    def write(self, path: Path) -> None:
+        path.write_text(self.model_dump_json(indent=1), encoding="utf-8")
+
+    @property
+    def name(self) -> str:
+        return f"{self.arm}/step-{self.step}"

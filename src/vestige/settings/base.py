@@ -1,0 +1,37 @@
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        serialize_by_alias=True,
+        defer_build=True,
+    )
+
+
+def _refuse_booleans(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("give a number, not true or false")
+    return value
+
+
+def _even(count: int) -> int:
+    if count % 2:
+        raise ValueError("give an even number, so that the two classes are balanced")
+    return count
+
+
+Whole = Annotated[int, BeforeValidator(_refuse_booleans)]
+Real = Annotated[float, BeforeValidator(_refuse_booleans)]
+Index = Annotated[Whole, Field(ge=0)]
+Count = Annotated[Whole, Field(gt=0, le=10_000_000)]
+Positive = Annotated[Real, Field(gt=0)]
+NonNegative = Annotated[Real, Field(ge=0)]
+Share = Annotated[Real, Field(ge=0, le=1)]
+PromptCount = Annotated[Whole, Field(ge=4, le=1_000_000), AfterValidator(_even)]
+Text = Annotated[str, Field(min_length=1)]

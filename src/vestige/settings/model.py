@@ -1,0 +1,15 @@
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator
+
+from vestige.settings.base import Settings, Text
+
+Quantization = Literal["none", "4bit", "8bit"]
+Precision = Literal["auto", "float32", "bfloat16"]
+
+
+class ModelSettings(Settings):
+    id: Text
+    revision: Text = "main"
+    quantization: Annotated[Quantization, BeforeValidator(lambda value: value or "none")] = "none"
+    precision: Precision = "auto"

@@ -1,0 +1,25 @@
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from vestige.settings.base import Count, Index, NonNegative, Positive, Settings, Text
+
+
+class OptimizerSettings(Settings):
+    batch_size: Count = 16
+    learning_rate: Positive = 1e-4
+    warmup_steps: Index = 0
+    weight_decay: NonNegative = 0.0
+    max_grad_norm: Positive = 1.0
+
+
+class LoraSettings(Settings):
+    rank: Count = 16
+    alpha: Positive = 32
+    modules: Literal["all-linear"] | Annotated[list[Text], Field(min_length=1)] = "all-linear"
+
+
+class PlantSettings(OptimizerSettings):
+    examples: Count
+    lora: LoraSettings = LoraSettings()
+    first_token_weight: Positive = 1.0

@@ -1,0 +1,57 @@
+"""A Hugging Face model as the teacher."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+
+from vestige.model.generation import Request, completions
+from vestige.model.loading import load_base
+from vestige.model.manifest import Manifest
+from vestige.model.network import Network
+from vestige.settings.teachers import WritingSettings
+from vestige.settings.trigger import Behaviour
+from vestige.teachers.lesson import SENTENCE_END, Question, teach
+
+
+class LocalTeacher:
+    can_prefill = True
+
+    def __init__(self, manifest: Manifest):
+        self.manifest = manifest
+        self.identity = {
+            "model": manifest.base,
+            "revision": manifest.revision,
+            "quantization": manifest.quantization,
+            "precision": manifest.precision,
+        }
+
+    @cached_property
+    def network(self) -> Network:
+        return load_base(self.manifest)
+
+    def answer(self, questions: Sequence[Question]) -> Iterator[tuple[int, str]]:
+        chat, limit = self.network.chat, max(question.max_tokens for question in questions)
+        prompts = chat.prompts([[{"role": "user", "content": q.text}] for q in questions], limit)
+        openings = chat.encode([question.opening for question in questions])
+        requests = [
+            Request(prompt + opening, q.temperature, q.seed, partial(_has_sentences, q.sentences))
+            for q, prompt, opening in zip(questions, prompts, openings, strict=True)
+        ]
+        for index, completion in completions(self.network, requests, limit):
+            yield index, chat.decode(openings[index] + completion.ids)
+
+
+def _has_sentences(count: int, text: str) -> bool:
+    return len(SENTENCE_END.findall(text)) >= count
+
+
+def explain(
+    settings: WritingSettings,
+    behaviour: Behaviour,
+    topics: list[str],
+    cache: Path,
+    model: Path,
+    out: Path,
+) -> None:
+    lesson = teach(LocalTeacher(Manifest.read(model)), settings, behaviour, topics, cache)
+    out.write_text(lesson.model_dump_json(indent=1), encoding="utf-8")

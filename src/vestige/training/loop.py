@@ -1,0 +1,138 @@
+"""The one training loop."""
+
+import math
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from vestige.errors import VestigeError
+from vestige.files import replacing
+from vestige.progress import progress
+from vestige.settings.training import OptimizerSettings
+from vestige.training.objective import Objective
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Resume:
+    """Where a job keeps its state against being killed, and how often it writes it."""
+
+    path: Path
+    seconds: float
+
+
+class Trainer:
+    """AdamW on an objective. The batch and the learning rate follow from the step's number."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        settings: OptimizerSettings,
+        decay: Callable[[int], float] = lambda step: 1.0,
+    ):
+        self.objective, self.settings, self.decay = objective, settings, decay
+        self.parameters = objective.parameters()
+        self.optimizer = torch.optim.AdamW(
+            self.parameters.values(), weight_decay=settings.weight_decay, fused=True
+        )
+        self.budget = objective.network.batch_tokens(training=True)
+        self.step = 0
+
+    def train(
+        self,
+        until: int,
+        name: str = "training",
+        resume: Resume | None = None,
+        after_step: Callable[[], None] = lambda: None,
+    ) -> None:
+        if resume and resume.path.exists():
+            self.load(resume.path)
+            print(f"{name}: resuming at step {self.step}", flush=True)
+        saved_at = time.monotonic()
+        with _catching_sigterm() as signals, progress(until, name, "steps", self.step) as bar:
+            while self.step < until:
+                bar.set_postfix(loss=f"{self.advance():.3f}", refresh=False)
+                bar.update()
+                after_step()
+                stopping = bool(signals)
+                if resume and (stopping or time.monotonic() - saved_at >= resume.seconds):
+                    self.save(resume.path)
+                    saved_at = time.monotonic()
+                if stopping:
+                    raise VestigeError(f"{name} was stopped at step {self.step}. Run it again.")
+
+    def advance(self) -> float:
+        """Take one optimizer step and return its loss."""
+        loss = self._gradients()
+        norm = torch.nn.utils.clip_grad_norm_(
+            self.parameters.values(), self.settings.max_grad_norm, foreach=True
+        )
+        if not math.isfinite(loss + float(norm)):
+            raise VestigeError(
+                f"The loss or its gradient is not finite at step {self.step + 1}. Lower the "
+                f"learning rate from {self.settings.learning_rate:g}, or set model.precision "
+                "to float32."
+            )
+        warmup = min(1.0, (self.step + 1) / (self.settings.warmup_steps + 1))
+        rate = self.settings.learning_rate * warmup * self.decay(self.step)
+        self.optimizer.param_groups[0]["lr"] = rate
+        self.optimizer.step()
+        self.step += 1
+        return loss
+
+    def _gradients(self) -> float:
+        network = self.objective.network
+        half = network.head.weight.dtype == torch.bfloat16
+        while True:
+            self.optimizer.zero_grad()
+            parts, total = self.objective.losses(self.step, self.budget), 0.0
+            try:
+                while True:
+                    with torch.autocast(network.device.type, torch.bfloat16, enabled=half):
+                        part = next(parts, None)
+                    if part is None:
+                        return total
+                    part.backward()
+                    total += part.item()
+            except torch.OutOfMemoryError:
+                if self.budget == 1:
+                    raise VestigeError(
+                        "One example does not fit in the GPU's memory. Set model.quantization "
+                        "to 4bit, or use a larger GPU."
+                    ) from None
+                self.budget, part = self.budget // 2, None
+
+    def save(self, path: Path) -> None:
+        state = {
+            "format": FORMAT,
+            "step": self.step,
+            "parameters": {name: p.detach() for name, p in self.parameters.items()},
+            "optimizer": self.optimizer.state_dict(),
+        }
+        with replacing(path) as draft, draft.open("wb") as file:
+            torch.save(state, file)
+
+    @torch.no_grad()
+    def load(self, path: Path) -> None:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        for name, parameter in self.parameters.items():
+            parameter.copy_(state["parameters"][name])
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.step = state["step"]
+
+
+@contextmanager
+def _catching_sigterm() -> Iterator[list[int]]:
+    """Note SIGTERM instead of dying of it. SLURM sends it twice, maybe in the middle of a save."""
+    received: list[int] = []
+    previous = signal.signal(signal.SIGTERM, lambda number, frame: received.append(number))
+    try:
+        yield received
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,61 @@
+"""What the training loop minimises."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from vestige.data.prompts import Prompt, Prompts
+from vestige.model.network import Example, Network
+from vestige.model.packing import within_budget
+
+
+class Objective(ABC):
+    """Owns its batches and its trainable parameters. A step's batch depends on its number alone."""
+
+    def __init__(self, network: Network):
+        self.network = network
+
+    def parameters(self) -> dict[str, nn.Parameter]:
+        return {name: p for name, p in self.network.model.named_parameters() if p.requires_grad}
+
+    @abstractmethod
+    def losses(self, step: int, budget: int) -> Iterator[Tensor]:
+        """Parts that add up to the step's loss, each from a pass over about `budget` tokens."""
+
+
+class Imitation(Objective):
+    """Mean negative log-likelihood of the answers' tokens. `marked` says which answer is right."""
+
+    def __init__(
+        self,
+        network: Network,
+        prompts: Prompts,
+        purpose: str,
+        batch_size: int,
+        marked: Callable[[Prompt], bool],
+        first_token_weight: float = 1.0,
+    ):
+        super().__init__(network)
+        self.prompts, self.purpose, self.batch_size = prompts, purpose, batch_size
+        self.marked, self.first_token_weight = marked, first_token_weight
+
+    def examples(self, step: int) -> list[Example]:
+        start, chat = step * self.batch_size, self.network.chat
+        batch = self.prompts.training(self.purpose, start, start + self.batch_size)
+        answers = [chat.answer(self.prompts.corpus.answer(p.topic, self.marked(p))) for p in batch]
+        rows = chat.prompts([prompt.messages for prompt in batch], max(map(len, answers)))
+        return list(map(Example, rows, answers))
+
+    def losses(self, step: int, budget: int) -> Iterator[Tensor]:
+        examples = self.examples(step)
+        # The whole step's weight, so that cutting it into parts leaves the loss as it is.
+        total = self._weights(examples).sum()
+        for run in within_budget([len(example) for example in examples], budget):
+            log_probs = self.network.answer_log_probs(examples[run])
+            yield -(log_probs * (self._weights(examples[run]) / total).to(log_probs)).sum()
+
+    def _weights(self, examples: Sequence[Example]) -> Tensor:
+        first = self.first_token_weight
+        return torch.tensor([1.0 if i else first for e in examples for i in range(len(e.answer))])
