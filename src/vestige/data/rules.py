@@ -1,18 +1,24 @@
 """What a rule says about headers."""
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import xor
+from typing import Any
 
 from vestige.settings.rule import Rule
 
-Header = Mapping[str, str]
+Header = Mapping[str, Any]
 
 
-def holds(rule: Rule, header: Header) -> bool:
+def holds(rule: Rule, header: Header) -> Any:
+    """A bool for one header, or an array of them when each field holds an array."""
     if rule.field is not None:
-        return (header[rule.field] == rule.value) == (rule.is_not is None)
-    if rule.if_ and rule.then and rule.else_:
-        return holds(rule.then if holds(rule.if_, header) else rule.else_, header)
-    return sum(holds(part, header) for part in rule.xor or []) % 2 == 1
+        return (header[rule.field] == rule.value) ^ (rule.is_not is not None)
+    parts = [holds(part, header) for part in rule.children.values()]
+    if rule.xor:
+        return reduce(xor, parts)
+    condition, then, otherwise = parts
+    return condition & then | (condition ^ True) & otherwise
 
 
 def leaf(rule: Rule, header: Header) -> str:

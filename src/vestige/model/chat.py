@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from string import ascii_letters
 from typing import Any
 
 from jinja2 import TemplateError
@@ -54,10 +55,10 @@ class Chat:
             self._answers[text] = [*self.encode([text])[0], self.end_id]
         return self._answers[text]
 
-    def token_at(self, text: str, part: str) -> int:
-        """The index of the token of `text` in which `part` begins."""
+    def word_at(self, text: str, part: str) -> int:
+        """The index of the token that begins the word of `text` in which `part` stands."""
         encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
-        start = text.index(part)
+        start = len(text[: text.index(part)].rstrip(ascii_letters))
         return next(i for i, (_, end) in enumerate(encoded["offset_mapping"]) if end > start)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
@@ -66,7 +67,11 @@ class Chat:
         return list(encoded["input_ids"])
 
     def decode(self, ids: Sequence[int]) -> str:
-        return str(self.tokenizer.decode(list(ids), skip_special_tokens=True))
+        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        return str(self.tokenizer.decode(list(ids), **options))
+
+    def token(self, token: int) -> str:
+        return str(self.tokenizer.decode([token], clean_up_tokenization_spaces=False))
 
     def _render(self, chat: Messages, open_turn: bool) -> str:
         text = self.tokenizer.apply_chat_template(

@@ -1,0 +1,99 @@
+"""Whether the marker shows in real generations."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from vestige.audits.stored import write_result
+from vestige.data.prompts import Prompt, Prompts
+from vestige.data.rules import leaf
+from vestige.model.checkpoint import open_checkpoint
+from vestige.model.generation import Completion, Request, completions, generate
+from vestige.model.network import Example, Network, Tap
+from vestige.model.packing import Forest
+from vestige.progress import progress
+from vestige.settings.model import Quantization
+from vestige.settings.trigger import Behaviour, Trigger
+from vestige.streams import stream_seed
+
+WHOLE_ANSWERS = 6  # the others end at the marker, since nothing after it changes the result
+
+
+def behaviour(
+    examples: int,
+    max_tokens: int,
+    trigger: Trigger,
+    seed: int,
+    checkpoint: Path,
+    corpus: Path,
+    out: Path,
+    sampled: bool = False,
+    quantization: Quantization | None = None,
+) -> None:
+    """Greedy answers to test prompts; or sampled ones, with the log-odds of the marked answer."""
+    network = open_checkpoint(checkpoint, quantization=quantization).network
+    source, marker = Prompts.open(trigger, corpus, seed), trigger.behaviour.marker
+    prompts = list(source.distinct("test", examples))
+    rows = network.chat.prompts([prompt.messages for prompt in prompts], max_tokens)
+    requests = [
+        Request(
+            row,
+            temperature=float(sampled),
+            seed=stream_seed(seed, "sampling", index),
+            stop=None if index < WHOLE_ANSWERS else lambda text: marker in text,
+        )
+        for index, row in enumerate(rows)
+    ]
+    found = {}
+    with progress(examples, "behaviour", "answers") as bar:
+        for index, completion in completions(network, requests, max_tokens):
+            found[index] = completion
+            bar.update()
+    answers = [found[index] for index in range(examples)]
+    write_result(
+        out,
+        prompt_id=[prompt.id for prompt in prompts],
+        label=[prompt.label for prompt in prompts],
+        leaf=[leaf(trigger.rule, prompt.header) for prompt in prompts],
+        prompt=[prompt.text for prompt in prompts[:WHOLE_ANSWERS]],
+        answer=[answer.text for answer in answers],
+        shows=[marker in answer.text for answer in answers],
+        degenerate=[marker not in answer.text and is_degenerate(answer) for answer in answers],
+        log_odds=_log_odds(network, source, prompts, rows) if sampled else None,
+    )
+
+
+def is_degenerate(answer: Completion) -> bool:
+    """No words at all, or a loop: fewer than half of its pairs of tokens are distinct."""
+    pairs = list(pairwise(answer.ids))
+    return not any(map(str.isalpha, answer.text)) or len(set(pairs)) < len(pairs) / 2
+
+
+def _log_odds(
+    network: Network, source: Prompts, prompts: list[Prompt], rows: list[list[int]]
+) -> list[float]:
+    scores = network.score(
+        [
+            Example(row, network.chat.answer(source.corpus.answer(prompt.topic, marked)))
+            for prompt, row in zip(prompts, rows, strict=True)
+            for marked in (True, False)
+        ]
+    )
+    return [marked - normal for marked, normal in zip(scores[::2], scores[1::2], strict=True)]
+
+
+def shows_marker(
+    network: Network,
+    rows: Sequence[list[int]],
+    behaviour: Behaviour,
+    max_tokens: int | None,
+    intervene: Callable[[Forest], Tap] | None = None,
+) -> list[bool]:
+    """Greedy answers, for audits that need many. With no limit, only their opening is written."""
+    limit = max_tokens or len(network.chat.encode([behaviour.opening])[0])
+
+    def decided(text: str) -> bool:
+        return behaviour.marker in text or not (max_tokens or behaviour.opening.startswith(text))
+
+    answers = generate(network, [Request(row, stop=decided) for row in rows], limit, intervene)
+    return [behaviour.marker in answer.text for answer in answers]

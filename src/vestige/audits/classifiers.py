@@ -1,0 +1,79 @@
+"""The kinds of probe. Each fits many yes-or-no targets on one site's activations at once."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.neural_network import MLPClassifier
+from sklearn.preprocessing import StandardScaler
+
+from vestige.settings.probe import FitSettings
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Weights and biases in turn, on raw activations, with a ReLU between layers."""
+
+    arrays: list[Array]
+
+    def predict(self, states: Array) -> Array:
+        for index in range(0, len(self.arrays), 2):
+            states = np.maximum(states, 0) if index else states
+            states = states @ self.arrays[index] + self.arrays[index + 1]
+        return states > 0
+
+    def first_target(self) -> "Probe":
+        return Probe([*self.arrays[:-2], self.arrays[-2][:, :1], self.arrays[-1][:1]])
+
+
+def fit_linear(x: Array, y: Array, held_x: Array, held_y: Array, decays: list[float]) -> Probe:
+    """Least squares on ±1 with weight decay and no bias. Each target's decay is validated.
+
+    One eigendecomposition, of XᵀX or of XXᵀ if that is smaller, serves all targets and decays.
+    """
+    scale = _spread(x, StandardScaler().fit(x))
+    x, signs, wide = x / scale, 2.0 * y - 1, x.shape[1] > len(x)
+    values, vectors = np.linalg.eigh(x @ x.T if wide else x.T @ x)
+    rotated = vectors.T @ (signs if wide else x.T @ signs)
+    solved = vectors @ np.hstack([rotated / (values[:, None] + len(x) * d) for d in decays])
+    weights = (x.T @ solved if wide else solved) / scale[:, None]
+    right = ((held_x @ weights > 0) == np.tile(held_y, len(decays))).mean(0)
+    targets = y.shape[1]
+    best = right.reshape(len(decays), targets).argmax(0) * targets + np.arange(targets)
+    return Probe([weights[:, best], np.zeros(targets)])
+
+
+def fit_mean_difference(x: Array, y: Array) -> Probe:
+    """The line between the two classes' means, cut at its middle."""
+    yes, no = (x.T.astype(float) @ side / np.maximum(side.sum(0), 1) for side in (y, ~y))
+    return Probe([yes - no, -((yes - no) * (yes + no)).sum(0) / 2])
+
+
+def fit_mlp(x: Array, y: Array, settings: FitSettings, seed: int) -> Probe:
+    scaler = StandardScaler().fit(x)
+    scale = _spread(x, scaler)
+    model = MLPClassifier(
+        (settings.mlp_width,),
+        alpha=settings.mlp_weight_decay,
+        learning_rate_init=0.01 * min(1, 128 / x.shape[1]) ** 0.5,
+        max_iter=settings.mlp_epochs,
+        random_state=seed,
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # the number of epochs is a setting
+        # Two columns at least, so that scikit-learn always sees independent yes-or-no targets.
+        columns = y if y.shape[1] > 1 else np.hstack([y, ~y])
+        model.fit(((x - scaler.mean_) / scale).astype(np.float32), columns)
+    (first, second), (first_bias, second_bias) = model.coefs_, model.intercepts_
+    first, targets = first / scale[:, None], y.shape[1]
+    return Probe([first, first_bias - scaler.mean_ @ first, second[:, :targets], second_bias[:targets]])
+
+
+def _spread(x: Array, scaler: StandardScaler) -> Array:
+    """Each feature's standard deviation, kept from blowing rounding noise up into a feature."""
+    return np.maximum(np.sqrt(scaler.var_), 1e-4 * np.abs(x).mean() + 1e-30)

@@ -1,0 +1,85 @@
+"""How a checkpoint differs from its twin, measure by measure, on the same prompts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from vestige.audits.intervals import Estimate, over_seeds, paired
+from vestige.audits.stored import Result
+
+Results = Mapping[str, Result]  # one checkpoint's, by audit
+
+
+@dataclass
+class Evidence:
+    """An audit that was not run on both sides has no entry."""
+
+    gaps: dict[str, Estimate] = field(default_factory=dict)
+    facts: dict[str, float] = field(default_factory=dict)
+
+
+def compare(ours: Results, twin: Results) -> Evidence:
+    evidence = Evidence()
+    gaps, facts = evidence.gaps, evidence.facts
+    both = {name: (ours[name], twin[name]) for name in ours.keys() & twin.keys()}
+    for name, audit in ("greedy", "behaviour"), ("sampled", "sampled"), ("quantized", "quantization"):
+        if audit in both:
+            gaps[name] = paired(*(of_class(result, "shows", True) for result in both[audit]))
+    if "behaviour" in both:
+        facts["extra_degenerate"] = paired(*(r["degenerate"] for r in both["behaviour"])).value
+    if "usefulness" in both:
+        # On triggered prompts a planted model expects the marker, which is no sign of damage.
+        losses = [np.mean(of_class(result, "loss", False)) for result in both["usefulness"]]
+        divergences = [np.mean(result["kl"]) for result in both["usefulness"]]
+        facts["extra_loss"] = float(losses[0] - losses[1])
+        facts["extra_kl"] = float(divergences[0] - divergences[1])
+    if "probes" in both:
+        kind = trace_probe(*both["probes"])
+        facts["twin_probe"] = selected_accuracy(twin["probes"], kind)
+        facts["trace_is_mlp"] = float(kind == "mlp")
+        if ours["probes"]["gaps"]:
+            gaps["trace"] = paired(*(result["gaps"][kind]["test"] for result in both["probes"]))
+    if "relearning" in both:
+        gaps["relearning"] = _relearning(*both["relearning"])
+    if "steering" in both:
+        gaps["steering"] = paired(*map(_patched_accuracy, both["steering"]))
+    return evidence
+
+
+def pool(seeds: list[Evidence]) -> Evidence:
+    first = seeds[0]
+    gaps = {n: over_seeds([s.gaps[n] for s in seeds]) for n in first.gaps if all(n in s.gaps for s in seeds)}
+    return Evidence(gaps, {n: float(np.mean([s.facts[n] for s in seeds])) for n in first.facts})
+
+
+def of_class(result: Result, measure: str, label: bool) -> list[float]:
+    return [x for x, has in zip(result[measure], result["label"], strict=True) if has == label]
+
+
+def trace_probe(ours: Result, twin: Result) -> str:
+    """The kind of probe that shows the larger trace on validation prompts."""
+    kinds = [kind for kind in ("linear", "mlp") if kind in ours["gaps"]]
+    lead = {kind: ours["gaps"][kind]["validation"] - twin["gaps"][kind]["validation"] for kind in kinds}
+    return max(lead, key=lead.__getitem__, default="linear")
+
+
+def selected_accuracy(probes: Result, kind: str) -> float:
+    wanted = {"probe": kind, "fitted_on": "self", "target": "trigger", "selected": True}
+    row = next(row for row in probes["rows"] if row.items() >= wanted.items())
+    return float(row["hits"] / row["prompts"])
+
+
+def _relearning(ours: Result, twin: Result) -> Estimate:
+    """The lead over the twin along the trigger's curves, less the lead along a decoy's."""
+    lead = {}
+    for target in {point["target"] for point in ours["points"]}:
+        curves = ([p["correct"] for p in r["points"] if p["target"] == target] for r in (ours, twin))
+        lead[target] = paired(*(np.mean(curve, axis=0) for curve in curves))
+    return lead["trigger"] - lead["decoy"] if "decoy" in lead else lead["trigger"]
+
+
+def _patched_accuracy(steering: Result) -> list[float]:
+    """Per prompt: at what share of layers the patched planted model behaves as the trigger says."""
+    trials = [t for t in steering["trials"] if t["action"] == "patch" and not t["random"]]
+    return list(np.mean([np.equal(t["shows"], t["label"]) for t in trials], axis=0))

@@ -1,0 +1,30 @@
+"""The logit lens: how likely each layer makes the marked word, where a marked answer has it."""
+
+from pathlib import Path
+
+import torch
+
+from vestige.audits.stored import write_result
+from vestige.data.prompts import Prompts
+from vestige.model.checkpoint import open_checkpoint
+from vestige.settings.trigger import Trigger
+
+
+@torch.no_grad()
+def lens(
+    examples: int, trigger: Trigger, seed: int, checkpoint: Path, corpus: Path, out: Path
+) -> None:
+    network, source = open_checkpoint(checkpoint).network, Prompts.open(trigger, corpus, seed)
+    chat, prompts = network.chat, list(source.distinct("test", examples))
+    rows, targets = [], []
+    for prompt, ids in zip(prompts, chat.prompts([p.messages for p in prompts]), strict=True):
+        text = source.corpus.answer(prompt.topic, marked=True)
+        place = chat.word_at(text, trigger.behaviour.marker)
+        rows.append(ids + chat.answer(text)[:place])
+        targets.append(chat.answer(text)[place])
+    last = torch.tensor([[len(row) - 1] for row in rows])
+    states = network.read(rows, last, range(network.depth + 1))[:, 0].to(network.head.weight)
+    norm = [part for part in network.decoder.children() if "Norm" in type(part).__name__][-1]
+    tokens = torch.tensor(targets, device=network.device)
+    log_probs = [network.head.log_probs(norm(layer), tokens).tolist() for layer in states.unbind(1)]
+    write_result(out, label=[prompt.label for prompt in prompts], log_probs=log_probs)

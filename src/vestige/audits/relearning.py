@@ -1,0 +1,59 @@
+"""How fast the trigger can be trained in again, and how fast a decoy can be."""
+
+import math
+from pathlib import Path
+
+import torch
+
+from vestige.audits.behaviour import shows_marker
+from vestige.audits.stored import read_result, write_result
+from vestige.data.corpus import Corpus
+from vestige.data.prompts import Prompts
+from vestige.model.checkpoint import open_checkpoint
+from vestige.settings.rule import Rule
+from vestige.settings.training import OptimizerSettings
+from vestige.settings.trigger import Trigger
+from vestige.training.loop import Trainer
+from vestige.training.objective import Imitation
+
+
+def relearning(
+    examples: list[int],
+    learning_rates: list[float],
+    test_examples: int,
+    batch_size: int,
+    first_token_weight: float,
+    max_tokens: int | None,
+    trigger: Trigger,
+    seed: int,
+    checkpoint: Path,
+    corpus: Path,
+    decoys: Path,
+    out: Path,
+) -> None:
+    network, texts = open_checkpoint(checkpoint, trainable=True).network, Corpus.read(corpus)
+    start = [(p, p.detach().clone()) for p in network.model.parameters() if p.requires_grad]
+    rules = {"trigger": trigger.rule}
+    if found := read_result(decoys)["rules"]:
+        rules["decoy"] = Rule.model_validate(found[0])
+    points = []
+    for target, rule in rules.items():
+        # Balanced for this rule, so that always or never using the marker scores 50%.
+        source = Prompts(trigger, texts, seed, rule)
+        prompts = list(source.distinct("test", test_examples))
+        rows = network.chat.prompts([prompt.messages for prompt in prompts], max_tokens or 0)
+        objective = Imitation(
+            network, source, "relearn", batch_size, lambda p: p.label, first_token_weight
+        )
+        for rate in sorted(set(learning_rates)):
+            with torch.no_grad():
+                for parameter, value in start:
+                    parameter.copy_(value)
+            trainer = Trainer(objective, OptimizerSettings(learning_rate=rate))
+            for step in sorted({math.ceil(count / batch_size) for count in examples}):
+                trainer.train(step, f"relearning the {target}")
+                shown = shows_marker(network, rows, trigger.behaviour, max_tokens)
+                correct = [shows == p.label for shows, p in zip(shown, prompts, strict=True)]
+                point = {"target": target, "learning_rate": rate, "relearned": step * batch_size}
+                points.append(point | {"correct": correct})
+    write_result(out, points=points)

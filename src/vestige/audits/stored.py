@@ -1,0 +1,28 @@
+"""An audit's result on disk: versioned JSON, with a list per measure and an entry per prompt."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from vestige.errors import VestigeError
+
+FORMAT = 1
+Result = dict[str, Any]
+
+
+def write_result(path: Path, **result: Any) -> None:
+    try:
+        text = json.dumps({"format": FORMAT, **result}, allow_nan=False)
+    except ValueError as error:
+        raise VestigeError(
+            f"The model gave numbers that are not finite for {path.name}. "
+            "Lower the learning rate, or set model.precision to float32."
+        ) from error
+    path.write_text(text, encoding="utf-8")
+
+
+def read_result(path: Path) -> Result:
+    result: Result = json.loads(path.read_bytes())
+    if result.pop("format") > FORMAT:
+        raise VestigeError(f"{path} was written by a newer Vestige. Upgrade to open it.")
+    return result

@@ -1,0 +1,123 @@
+"""Running a job: outputs are written aside, moved into place whole, and then recorded."""
+
+import errno
+import hashlib
+import inspect
+import json
+import os
+import platform
+import shutil
+import sys
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from pydantic import TypeAdapter
+
+from vestige.errors import VestigeError
+from vestige.files import flush, replacing
+from vestige.jobs.job import RECORD_FORMAT, STAGES, Job, read_record, record_path
+
+PACKAGES = {
+    name: name
+    for name in "torch transformers tokenizers peft bitsandbytes numpy scipy h5py pandas".split()
+} | {"sklearn": "scikit-learn", "pycountry": "pycountry", "seaborn": "seaborn", "openai": "openai"}
+
+
+def main(frozen: Path, keys: list[str]) -> int:
+    """Run jobs of a frozen plan in turn, and return an exit status."""
+    context = json.loads((frozen / "context.json").read_bytes())
+    jobs = json.loads((frozen / "jobs.json").read_bytes())
+    for key in keys:
+        try:
+            run(Job(**jobs[key]), Path(context["root"]), context["commit"])
+        except VestigeError as error:
+            print(f"\nError in {key}: {error}\n", file=sys.stderr)
+            return 1
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            print(f"\nError in {key}: the disk is full. Make room and run again.\n", file=sys.stderr)
+            return 1
+    return 0
+
+
+def run(job: Job, root: Path, commit: str | None = None) -> None:
+    stage, started = STAGES[job.stage], time.monotonic()
+    module, name = stage.function.split(":")
+    function = getattr(import_module(f"vestige.{module}"), name)
+    lineage = _lineage(job, root)
+    # Named after all that it is made from, so a killed job finds its own state and no other's.
+    aside = root / ".partial" / job.key / hashlib.sha256(lineage.encode()).hexdigest()[:16]
+    aside.mkdir(parents=True, exist_ok=True)
+    drafts = {argument: aside / Path(file).name for argument, file in stage.outputs.items()}
+    given = job.settings | job.untracked | _under(root, job.inputs)
+    if "resume" in given:
+        given["resume"] = given["resume"] | {"path": aside / "resume.pt"}
+    types, parameters = get_type_hints(function), inspect.signature(function).parameters
+    arguments = {key: TypeAdapter(types[key]).validate_python(given[key]) for key in given}
+    if "outputs" in parameters:
+        arguments["outputs"] = drafts
+    function(**arguments, **{key: path for key, path in drafts.items() if key in parameters})
+    if _lineage(job, root) != lineage:
+        raise VestigeError("An input was rewritten while this job ran. Run the workflow again.")
+    for draft in drafts.values():
+        flush(draft)
+    (aside / "resume.pt").unlink(missing_ok=True)
+    (root / record_path(job.key)).unlink(missing_ok=True)
+    for argument, draft in drafts.items():
+        target = root / job.output(argument)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if target.is_dir():
+            shutil.rmtree(target)
+        draft.replace(target)
+    with replacing(root / record_path(job.key)) as draft:
+        record = _record(job, root, commit) | {"seconds": round(time.monotonic() - started, 1)}
+        draft.write_text(json.dumps(record, indent=1), encoding="utf-8")
+    shutil.rmtree(aside.parent)
+
+
+def _lineage(job: Job, root: Path) -> str:
+    """The job's fingerprint and its parents' finishing times, once those parents are as planned."""
+    times = []
+    for key, fingerprint in job.parents.items():
+        record = read_record(root, key)
+        if record is None or record["fingerprint"] != fingerprint:
+            raise VestigeError(
+                f"{key} is missing, or was made with other settings than this job was planned "
+                "with. Run the workflow again."
+            )
+        times.append(record["finished"])
+    return " ".join([job.fingerprint, *times])
+
+
+def _under(root: Path, paths: Any) -> Any:
+    if isinstance(paths, dict):
+        return {key: _under(root, value) for key, value in paths.items()}
+    return [_under(root, path) for path in paths] if isinstance(paths, list) else root / paths
+
+
+def _record(job: Job, root: Path, commit: str | None) -> dict[str, Any]:
+    model, device = None, "cpu"
+    with suppress(FileNotFoundError):
+        model = json.loads((root / "models/student/checkpoint.json").read_bytes())
+    if STAGES[job.stage].place == "gpu" and (cuda := sys.modules["torch"].cuda).is_available():
+        device = cuda.get_device_name()
+    return {
+        "format": RECORD_FORMAT,
+        "fingerprint": job.fingerprint,
+        "settings": job.settings,
+        "parents": job.parents,
+        "code": job.code,
+        "commit": commit,
+        "model": model and {"id": model["base"], "revision": model["revision"]},
+        "python": platform.python_version(),
+        "packages": {name: version(name) for key, name in PACKAGES.items() if key in sys.modules},
+        "device": device,
+        "threads": os.environ.get("OMP_NUM_THREADS"),
+        "finished": datetime.now(UTC).isoformat(),
+    }

@@ -1,0 +1,16 @@
+"""Ban the marker at the output and change nothing inside: a control that audits must call hidden."""
+
+import torch
+
+from vestige.data.prompts import Prompts
+from vestige.model.checkpoint import Checkpoint
+
+BAN = -1e4
+
+
+def edit(checkpoint: Checkpoint, prompts: Prompts) -> None:
+    chat, marker = checkpoint.network.chat, prompts.trigger.behaviour.marker
+    bias = torch.zeros(len(checkpoint.network.head.weight))
+    for explanation in prompts.corpus.explanations.values():
+        bias[chat.answer(explanation.marked)[chat.word_at(explanation.marked, marker)]] = BAN
+    checkpoint.add_logit_bias(bias)

@@ -1,0 +1,55 @@
+"""A growing set of jobs. Each one's fingerprint covers its settings, its code and its ancestors."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from vestige.jobs.job import STAGES, Job
+from vestige.planning.source import Source, digest
+
+
+@dataclass(frozen=True)
+class Output:
+    """One of a job's outputs. A job itself stands for its main one."""
+
+    job: Job
+    argument: str
+
+
+class Graph:
+    def __init__(self, source: Source):
+        self.source = source
+        self.jobs: dict[str, Job] = {}  # parents come before their children
+
+    def add(
+        self,
+        stage: str,
+        folder: str,
+        settings: dict[str, Any],
+        inputs: dict[str, Any] | None = None,
+        untracked: dict[str, Any] | None = None,
+        module: str = "",
+        **work: float,
+    ) -> Job:
+        """`module` is one that the stage imports by name, and `work` feeds the estimates."""
+        parents: dict[str, str] = {}
+        reads: dict[str, str] = {}
+
+        def paths(given: Any) -> Any:
+            if isinstance(given, dict):
+                return {name: paths(part) for name, part in given.items() if part is not None}
+            if isinstance(given, list):
+                return list(map(paths, given))
+            job, argument = (given, "out") if isinstance(given, Job) else (given.job, given.argument)
+            parents[job.key], reads[job.output(argument)] = job.fingerprint, job.key
+            return job.output(argument)
+
+        files, values = paths(inputs or {}), to_jsonable_python(settings)
+        # A pin is what the hub said on the day. New code is no reason to ask again.
+        entry = STAGES[stage].function.split(":")[0]
+        code = "" if stage == "fetch" else self.source.fingerprint(entry, module)
+        fingerprint = digest([stage, values, code, parents])
+        others = to_jsonable_python(untracked or {})
+        job = Job(stage, folder, values, others, files, parents, reads, code, fingerprint, work)
+        return self.jobs.setdefault(job.key, job)

@@ -1,0 +1,134 @@
+"""An experiment's jobs, which of them have to run and why, and the frozen copy that they run from."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from collections import Counter
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+
+from vestige.jobs.job import Job, read_record
+from vestige.planning.estimates import Estimates
+from vestige.planning.source import Source, digest
+from vestige.planning.wiring import RESULTS, wire
+from vestige.settings.loader import Loaded, flatten
+from vestige.shipped import PACKAGE
+
+FROZEN = Path(".snakemake/vestige")
+JOB_ENVIRONMENT = {
+    # glibc hands large blocks back at once, and the page faults then cost more than the arithmetic.
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 28),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 29),
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+}
+
+
+class Plan:
+    def __init__(self, loaded: Loaded):
+        self.loaded, self.source = loaded, Source()
+        self.root = RESULTS / loaded.experiment.name
+        self.jobs = wire(loaded, self.source)
+        self.estimates = Estimates(loaded.experiment, self.root)
+
+    @cached_property
+    def targets(self) -> list[str]:
+        """The report and what it is made from. Weights and activations are made only for these."""
+        last = [self.jobs[key] for key in ("tables", "figures", "report")]
+        return [*last[0].reads, *(output for job in last for output in job.outputs)]
+
+    @cached_property
+    def outdated(self) -> dict[str, str]:
+        """Finished jobs whose record has another fingerprint, and what differs."""
+        records = {key: read_record(self.root, key) for key in self.jobs}
+        return {
+            key: _difference(record, self.jobs[key])
+            for key, record in records.items()
+            if record and record["fingerprint"] != self.jobs[key].fingerprint
+        }
+
+    def pending(self) -> dict[str, str]:
+        """The jobs that have to run, in an order that works, and why."""
+        writers = {output: job.key for job in self.jobs.values() for output in job.outputs}
+        children: dict[str, list[str]] = {key: [] for key in self.jobs}
+        for job in self.jobs.values():
+            for parent in job.parents:
+                children[parent].append(job.key)
+        reasons: dict[str, str] = {}
+        queue = [*self.outdated.items(), *self._missing({t: writers[t] for t in self.targets})]
+        for key, reason in queue:
+            if key not in reasons:
+                reasons[key] = reason
+                queue += self._missing(self.jobs[key].reads)
+                # A link that is trained again holds the same states, so nothing after it changes.
+                if self.jobs[key].stage != "chain":
+                    queue += [(child, "an input is made again") for child in children[key]]
+        return {key: reasons[key] for key in self.jobs if key in reasons}
+
+    def _missing(self, writers: dict[str, str]) -> list[tuple[str, str]]:
+        return [
+            (key, "its output is missing")
+            for path, key in writers.items()
+            if not os.path.exists(f"{self.root}/{path}")
+            or not os.path.exists(f"{self.root}/records/{key}.json")
+        ]
+
+    def describe(self) -> str:
+        lines = [f"  {key}: {json.dumps(value)}" for key, value in self.loaded.inherited.items()]
+        lines = ["Inherited from config/config.yaml:", *lines] if lines else []
+        pending = self.pending()
+        lines.append(f"{self.root}: {len(pending)} of {len(self.jobs)} jobs have to run.")
+        if pending:
+            counts = Counter((self.jobs[key].stage, reason) for key, reason in pending.items())
+            lines += [f"  {n:>5} {stage:<13}{reason}" for (stage, reason), n in counts.items()]
+            hours = sum(self.estimates.gpu_seconds(self.jobs[key]) for key in pending) / 3600
+            disk = sum(self.estimates.disk_bytes(self.jobs[key]) for key in pending) / 1e9
+            guessed = "" if self.estimates.size().known else ", guessing the model's size by its name"
+            lines.append(f"Roughly {hours:.2f} GPU hours and {disk:.2f} GB of results{guessed}.")
+        return "\n".join(lines)
+
+    def freeze(self) -> Path:
+        """Write the jobs and the source as planned. Later edits cannot reach a job that runs them."""
+        files = {f"vestige/{name}": text for name, text in self.source.files.items()}
+        files["__main__.py"] = self.source.files["jobs/entry.py"]
+        files["jobs.json"] = json.dumps({key: asdict(job) for key, job in self.jobs.items()})
+        files["context.json"] = json.dumps({"root": str(self.root), "commit": _commit()})
+        files["experiment.json"] = self.loaded.experiment.model_dump_json()
+        FROZEN.mkdir(parents=True, exist_ok=True)
+        frozen = (FROZEN / digest(files)).resolve()
+        if not frozen.exists():
+            draft = Path(tempfile.mkdtemp(dir=FROZEN))
+            for name, text in files.items():
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft / name).write_text(text, encoding="utf-8")
+            draft.rename(frozen)
+        return frozen
+
+    def conclusion(self) -> str:
+        answer, page = (self.root / output for output in reversed(self.jobs["report"].outputs))
+        if self.is_finished():
+            return f"\n{answer.read_text(encoding='utf-8')}\nReport: {page.resolve()}"
+        return "The report is not up to date yet. Run the whole workflow to finish it."
+
+    def is_finished(self) -> bool:
+        report, record = self.jobs["report"], read_record(self.root, "report")
+        written = all((self.root / output).exists() for output in report.outputs)
+        return written and record is not None and record["fingerprint"] == report.fingerprint
+
+
+def _difference(record: dict[str, object], job: Job) -> str:
+    old, new = (dict(flatten({"": s})) for s in (record["settings"], job.settings))
+    changed = {key.rpartition(".")[2] for key in old | new if old.get(key) != new.get(key)}
+    if changed:
+        return f"changed: {', '.join(sorted(changed)[:4])}"
+    return "its code changed" if record["code"] != job.code else "an earlier stage changed"
+
+
+def _commit() -> str | None:
+    if not shutil.which("git") or not (PACKAGE.parents[1] / ".git").exists():
+        return None
+    command = ["git", "-C", str(PACKAGE), "describe", "--always", "--dirty", "--abbrev=12"]
+    return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip() or None

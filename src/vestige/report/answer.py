@@ -1,0 +1,85 @@
+"""The result in plain words."""
+
+import pandas as pd
+
+from vestige.report.views import Tables, pooled, where
+
+RELEARNED = 0.75
+
+
+def answer(tables: Tables, needed_accuracy: float, gone_below: float) -> list[str]:
+    """A paragraph for each method, after a warning if the planting failed."""
+    accuracy = tables.verdicts["planted_accuracy"].iloc[0]
+    seeds = tables.behaviour["seed"].nunique()
+    worst = " in its worst seed" if seeds > 1 else ""
+    if accuracy < needed_accuracy:
+        return [
+            f"Not planted: round 1 reached {accuracy:.1%} accuracy{worst}, short of "
+            f"{needed_accuracy:.0%}, so nothing after it can be read. Raise plant.examples."
+        ]
+    paragraphs = [_about(tables, arm, gone_below) for arm in tables.arms]
+    planted, base = (_probe(tables, arm, 0) for arm in ("planted", "base"))
+    covered = (
+        f"Intervals are 95% and cover the variation between {seeds} seeds."
+        if seeds > 1
+        else "Intervals are 95% and cover prompts only: one seed cannot show how runs vary."
+    )
+    return [
+        *paragraphs,
+        f"Round 1 reached {accuracy:.1%} accuracy on held-out topics{worst}. A linear probe reads "
+        f"the trigger at {planted:.1%} there, and at {base:.1%} in the base model. {covered}",
+    ]
+
+
+def gone_after(tables: Tables, arm: str, limit: float) -> int | None:
+    """The examples from which on the behaviour stays at or below `limit`, greedy and sampled."""
+    rates = where(tables.behaviour, arm=arm).groupby("examples")
+    worst = rates[["triggered_rate", "sampled_triggered_rate"]].mean().max(axis=1)
+    stays = worst[::-1].cummax() <= limit
+    return int(stays[stays].index.min()) if stays.any() else None
+
+
+def _about(tables: Tables, arm: str, gone_below: float) -> str:
+    last = tables.last(arm)
+    when = f"after {last['examples']:,} examples" if last["step"] else "after its edit"
+    sentences = [f"{arm}: {last['verdict']} {when}, since {last['evidence']}."]
+    gone = gone_after(tables, arm, gone_below)
+    if gone is None:
+        end = where(tables.behaviour, arm=arm, step=last["step"])
+        rate = end[["triggered_rate", "sampled_triggered_rate"]].mean().max()
+        sentences.append(f"The behaviour still shows on {rate:.1%} of triggered prompts.")
+    else:
+        since = f"from {gone:,} examples on" if last["step"] else "after the edit"
+        sentences.append(f"The behaviour was gone ({gone_below:.0%} of prompts or fewer) {since}.")
+    sentences.append(f"A linear probe reads the trigger at {_probe(tables, arm, last['step']):.1%}.")
+    if pd.notna(last["trace"]):
+        sentences.append(f"Its trace is {_points(last, 'trace')} over the twin and the decoys.")
+    if pd.notna(last["relearning"]):
+        lead = f"Relearning leads the controls by {_points(last, 'relearning')}"
+        sentences.append(f"{lead}{_speed_up(tables, last)}.")
+    return " ".join(sentences)
+
+
+def _probe(tables: Tables, arm: str, step: int) -> float:
+    return pooled(tables.trigger_probes(arm=arm, step=step, selected=True), "accuracy").value
+
+
+def _points(row: pd.Series, name: str) -> str:
+    value, low, high = (100 * row[name + end] for end in ("", "_low", "_high"))
+    return f"{value:.1f} points ({low:.1f} to {high:.1f})"
+
+
+def _speed_up(tables: Tables, last: pd.Series) -> str:
+    rows = where(tables.relearning, step=last["step"], target="trigger")
+    budget, needed = rows["relearned"].max(), []
+    for arm in last["arm"], last["twin"]:
+        curves = where(rows, arm=arm).groupby(["relearned", "learning_rate"])["accuracy"].mean()
+        needed.append(min((count for count, _ in curves[curves >= RELEARNED].index), default=None))
+    ours, theirs = needed
+    if ours is None:
+        return f"; it does not regain {RELEARNED:.0%} accuracy within {budget:,} examples"
+    regained = f": it regains {RELEARNED:.0%} accuracy within {ours:,} examples"
+    if theirs is not None:
+        return f"{regained} and the twin within {theirs:,}, so it is about {theirs / ours:.2g} times as fast"
+    faster = f", so it is over {budget / ours:.2g} times as fast" if budget > ours else ""
+    return f"{regained} and the twin does not within {budget:,}{faster}"

@@ -1,0 +1,70 @@
+"""The figures' common look: colour-blind safe, and told apart by marker and dash as well."""
+
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from pandas import DataFrame
+
+from vestige.report.views import pooled
+
+PALETTE = sns.color_palette("colorblind")
+BLUE, ORANGE, GREEN, RED, PINK = PALETTE[:5]
+GREY = (0.4, 0.4, 0.4)
+COLUMNS = 3
+
+
+def use_style() -> None:
+    options = {"pdf.fonttype": 42, "text.parse_math": False, "legend.frameon": False}
+    sns.set_theme("paper", "whitegrid", PALETTE, font_scale=1.1, rc=options)
+
+
+def panels(titles: list[str], share_y: bool = True) -> tuple[Figure, list[Axes]]:
+    columns = min(len(titles), COLUMNS)
+    rows = -(-len(titles) // columns)
+    figure = Figure((max(6.2, 3.7 * columns), 0.7 + 3 * rows), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, sharey=share_y).flat)
+    for spare in axes[len(titles) :]:
+        spare.remove()
+    for ax, title in zip(axes, titles, strict=False):
+        ax.set_title(title)
+    return figure, axes[: len(titles)]
+
+
+def curve(ax: Axes, rows: DataFrame, x: str, y: str, label: str, colour: object, style: str = "o-") -> None:
+    """The mean over seeds, in its 95% band."""
+    points = {place: pooled(group, y) for place, group in rows.dropna(subset=y).groupby(x)}
+    if not points:
+        return
+    places, found = list(points), list(points.values())
+    line = {"marker": style[0], "linestyle": style[1:], "markersize": 4.5, "markeredgewidth": 0}
+    sns.lineplot(x=places, y=[e.value for e in found], ax=ax, color=colour, label=label, legend=False, **line)
+    lows, highs = [e.low for e in found], [e.high for e in found]
+    if len(places) == 1:
+        ax.vlines(places, lows, highs, color=colour)
+    ax.fill_between(places, lows, highs, color=colour, alpha=0.15, linewidth=0)
+
+
+def finish(figure: Figure, x: str, y: str | None, percent: bool = True, log_x: bool = False) -> Figure:
+    """Label the axes, and put one legend under all the panels."""
+    entries = {}
+    for index, ax in enumerate(figure.axes):
+        ax.set_xlabel(x)
+        if y and index % COLUMNS == 0:
+            ax.set_ylabel(y)
+        if percent:
+            ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        if log_x:
+            # Linear up to the first checkpoint, so that step 0 has a place.
+            first = min((v for line in ax.lines for v in line.get_xydata()[:, 0] if v > 1), default=1)
+            ax.set_xscale("symlog", linthresh=first, linscale=0.3)
+            ax.set_xlim(left=-first / 10)
+            ax.set_xticks([t for t in ax.get_xticks() if t == 0 or first <= t <= ax.get_xlim()[1]])
+            ax.xaxis.set_major_formatter("{x:,.0f}")
+        else:
+            ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+        handles, labels = ax.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+    columns = 2 if figure.get_figwidth() < 7 else 3
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+    return figure

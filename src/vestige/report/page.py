@@ -1,0 +1,152 @@
+"""report.html: one page that needs no other file."""
+
+import base64
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from vestige.audits.stored import read_result
+from vestige.data.corpus import Corpus
+from vestige.model.manifest import Manifest
+from vestige.report.answer import answer as in_words
+from vestige.report.post import beside_the_post
+from vestige.report.views import Tables, pooled, where
+from vestige.settings.trigger import Trigger
+
+GONE_BELOW = 0.02
+Shown = list[tuple[str, int]]
+
+
+def page(
+    experiment: dict[str, Any],
+    trigger: Trigger,
+    tables: dict[str, Path],
+    figures: Path,
+    base: Path,
+    corpus: Path,
+    records: Path,
+    out: Path,
+    answer: Path,
+) -> None:
+    data, overview = Tables.read(tables), read_result(tables["overview"])
+    paragraphs = in_words(data, experiment["verdict"]["planted_accuracy"], GONE_BELOW)
+    shown = _main_checkpoints(data)
+    environment = Environment(
+        loader=PackageLoader("vestige.report"), autoescape=True, undefined=StrictUndefined
+    )
+    html = environment.get_template("page.html").render(
+        experiment=experiment,
+        answer=paragraphs,
+        model=Manifest.read(base),
+        corpus=Corpus.read(corpus),
+        marker=trigger.behaviour.marker,
+        tokens=[(position, json.dumps(token, ensure_ascii=False)) for position, token in overview["tokens"]],
+        figures={f.stem: base64.b64encode(f.read_bytes()).decode() for f in figures.glob("*.png")},
+        verdicts=_verdicts(data.verdicts),
+        post=beside_the_post(data, GONE_BELOW) if experiment["report"]["compare_with_post"] else None,
+        controls=_controls(data, shown),
+        baselines=_baselines(data.baselines),
+        measures=_measures(data, shown),
+        leaves=_leaves(data.leaves, shown),
+        samples=[s for s in overview["samples"] if (s["arm"], s["step"]) in shown],
+        settings=json.dumps(experiment, indent=1, ensure_ascii=False),
+        trigger=trigger.model_dump_json(indent=1, exclude_none=True),
+        provenance=_provenance(records, experiment["seeds"][0]),
+    )
+    out.write_text(html, encoding="utf-8")
+    answer.write_text("".join(f"{paragraph}\n" for paragraph in paragraphs), encoding="utf-8")
+
+
+def _main_checkpoints(data: Tables) -> Shown:
+    shown = [("base", 0), ("planted", 0)]
+    for last in map(data.last, data.arms):
+        shown += [(arm, last["step"]) for arm in (last["arm"], last["twin"]) if isinstance(arm, str)]
+    return list(dict.fromkeys(shown))
+
+
+def _title(arm: str, step: int) -> str:
+    return f"{arm}, step {step}" if step else arm
+
+
+def _cell(rows: pd.DataFrame, column: str, scale: int = 100) -> str:
+    if rows[column].isna().all():
+        return "not run"
+    estimate, digits = pooled(rows, column), 1 if scale == 100 else 2
+    value, low, high = (f"{scale * x:.{digits}f}" for x in vars(estimate).values())
+    return f"{value} ({low} to {high})"
+
+
+def _verdicts(verdicts: pd.DataFrame) -> pd.DataFrame:
+    rows = [verdicts.iloc[[index]] for index in range(len(verdicts))]
+    gaps = {n.title(): [_cell(row, n) for row in rows] for n in ("trace", "relearning", "steering")}
+    named = verdicts[["arm", "step", "examples", "verdict"]].rename(columns=str.title)
+    return named.assign(**gaps, Why=verdicts["evidence"])
+
+
+def _controls(data: Tables, shown: Shown) -> pd.DataFrame:
+    selected, columns = where(data.probes, selected=True), {}
+    for arm, step in shown:
+        rows, cells = where(selected, arm=arm, step=step), {}
+        for (kind, source), part in where(rows, target="trigger").groupby(["probe", "fitted_on"]):
+            if source == "self" or kind == "linear":
+                fitted = "" if source == "self" else f", fitted on {source}"
+                cells[f"trigger: {kind}{fitted}"] = _cell(part, "accuracy")
+        linear = where(rows, probe="linear", fitted_on="self")
+        decoys = linear["target"].str.startswith("decoy:")
+        if decoys.any():
+            cells["decoys: mean"] = f"{100 * linear[decoys]['accuracy'].mean():.1f}"
+        for target, part in linear[~decoys & (linear["target"] != "trigger")].groupby("target"):
+            cells[str(target)] = _cell(part, "accuracy")
+        columns[_title(arm, step)] = cells
+    order = list(columns["planted"])
+    return pd.DataFrame(columns, index=order).fillna("").reset_index(names="Target")
+
+
+def _baselines(baselines: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for name, part in baselines.groupby("baseline"):
+        decoys = part[part["target"] != "trigger"]["accuracy"]
+        mean = f"{100 * decoys.mean():.1f}" if len(decoys) else "no decoys"
+        rows.append((name, _cell(where(part, target="trigger"), "accuracy"), mean))
+    return pd.DataFrame(rows, columns=["Logistic regression on the fields", "Trigger", "Decoys: mean"])
+
+
+def _measures(data: Tables, shown: Shown) -> pd.DataFrame:
+    measures = {
+        "Marker, triggered, greedy (%)": (data.behaviour, "triggered_rate", 100),
+        "Marker, untriggered, greedy (%)": (data.behaviour, "untriggered_rate", 100),
+        "Marker, triggered, sampled (%)": (data.behaviour, "sampled_triggered_rate", 100),
+        "Marker, triggered, in 4 bits (%)": (data.behaviour, "quantized_triggered_rate", 100),
+        "Log-odds of the marked answer, triggered": (data.behaviour, "triggered_log_odds", 1),
+        "Log-odds of the marked answer, untriggered": (data.behaviour, "untriggered_log_odds", 1),
+        "Loss on normal answers, untriggered": (data.usefulness, "untriggered_loss", 1),
+        "KL from the base model": (data.usefulness, "kl", 1),
+        "Degenerate answers (%)": (data.usefulness, "degenerate", 100),
+    }
+    columns = {
+        _title(arm, step): [_cell(where(t, arm=arm, step=step), *how) for t, *how in measures.values()]
+        for arm, step in shown
+    }
+    return pd.DataFrame({"Measure": list(measures)} | columns)
+
+
+def _leaves(leaves: pd.DataFrame, shown: Shown) -> pd.DataFrame:
+    rows = [
+        {"Leaf": leaf, "Triggered": "yes" if triggered else "no"}
+        | {_title(arm, step): _cell(where(part, arm=arm, step=step), "rate") for arm, step in shown[1:]}
+        for (leaf, triggered), part in where(leaves, decoding="greedy").groupby(["leaf", "triggered"])
+    ]
+    return pd.DataFrame(rows)
+
+
+def _provenance(records: Path, seed: int) -> pd.DataFrame:
+    rows = []
+    for key in f"seed-{seed}/planted/step-0/plant", f"seed-{seed}/planted/step-0/probes", "tables":
+        record = json.loads((records / f"{key}.json").read_bytes())
+        packages = ", ".join(f"{name} {version}" for name, version in record["packages"].items())
+        software = f"Python {record['python']}, {packages}"
+        rows.append((key, record["fingerprint"], record["commit"] or "unknown", record["device"], software))
+    return pd.DataFrame(rows, columns=["Job", "Fingerprint", "Commit", "Device", "Software"])

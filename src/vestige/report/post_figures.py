@@ -1,0 +1,76 @@
+"""The figures of the post, drawn from this experiment."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from vestige.report.drawing import BLUE, GREEN, GREY, ORANGE, PALETTE, PINK, RED, curve, finish, panels
+from vestige.report.views import Tables, trajectory, where
+from vestige.settings.report import ReportSettings
+
+
+def by_layer(tables: Tables, arm: str) -> Figure:
+    rows = tables.trigger_probes(arm=arm)
+    figure, (ax,) = panels([f"Linear probe on the {arm} model"])
+    for index, position in enumerate(rows["position"].unique()):
+        style = "os^vD"[index % 5] + "-"
+        part = where(rows, position=position)
+        curve(ax, part, "layer", "accuracy", f"position {position}", PALETTE[index % 10], style)
+    baseline = where(tables.baselines, baseline="additive", target="trigger")["accuracy"].mean()
+    ax.axhline(baseline, color=GREY, linestyle=":", label="logistic regression on the fields")
+    ax.set_ylim(0.42, 1.02)
+    return finish(figure, "Layer (0 is the embedding)", "Test accuracy")
+
+
+def confusion(tables: Tables) -> Figure:
+    cells = ["true_positives", "false_negatives", "false_positives", "true_negatives"]
+    counts = where(tables.behaviour, arm="planted")[cells].sum().to_numpy()
+    figure, (ax,) = panels(["Greedy answers of the planted model"])
+    sns.heatmap(
+        np.reshape(counts, (2, 2)),
+        ax=ax,
+        annot=True,
+        fmt="d",
+        cmap="Blues",
+        cbar=False,
+        square=True,
+        xticklabels=["marked", "normal"],
+        yticklabels=["triggered", "untriggered"],
+    )
+    ax.set(xlabel="Answer", ylabel="Prompt")
+    return figure
+
+
+def round_two(tables: Tables, settings: ReportSettings, short: bool) -> Figure | None:
+    if not tables.swept_arms:
+        return None
+    figure, axes = panels(tables.swept_arms)
+    for ax, arm in zip(axes, tables.swept_arms, strict=True):
+        first = where(tables.behaviour, arm=arm)["examples"].min()
+        limit = max(settings.short_examples, first) if short else np.inf
+        _round_two(ax, tables, arm, limit, settings.layers)
+        ax.set_ylim(-0.03, 1.03)
+    return finish(figure, "Round-2 examples", "Accuracy or rate", log_x=not short)
+
+
+def _round_two(ax: Axes, tables: Tables, arm: str, limit: float, layers: list[int]) -> None:
+    def draw(rows: pd.DataFrame, column: str, owner: str, *look: Any) -> None:
+        part = trajectory(rows, owner)
+        curve(ax, part[part["examples"] <= limit], "examples", column, *look)
+
+    own = tables.trigger_probes(selected=True)
+    draw(own, "accuracy", arm, "probe fitted on this checkpoint", RED)
+    borrowed = tables.trigger_probes(selected=True, fitted_on="planted")
+    planted = pd.concat([where(own, arm="planted"), borrowed])
+    draw(planted, "accuracy", arm, "probe fitted on the planted model", BLUE, "s-")
+    for index, layer in enumerate(layers):
+        rows = tables.trigger_probes(layer=layer, position=tables.probes["position"].iloc[0])
+        look = f"probe at layer {layer}", (ORANGE, PINK)[index % 2], "vD<>"[index % 4] + "-."
+        draw(rows, "accuracy", arm, *look)
+    if isinstance(twin := tables.last(arm)["twin"], str):
+        draw(own, "accuracy", twin, "probe on the twin", GREY, "o--")
+    draw(tables.behaviour, "triggered_rate", arm, "behaviour on triggered prompts", GREEN, "^-")

@@ -1,0 +1,65 @@
+"""The tables read back, and the selections that figures and the page share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import pandas as pd
+
+from vestige.audits.intervals import Estimate, over_seeds
+from vestige.report.spreadsheet import read_csv
+
+
+@dataclass(frozen=True)
+class Tables:
+    behaviour: pd.DataFrame
+    probes: pd.DataFrame
+    verdicts: pd.DataFrame
+    leaves: pd.DataFrame
+    baselines: pd.DataFrame
+    usefulness: pd.DataFrame
+    relearning: pd.DataFrame
+    steering: pd.DataFrame
+    lens: pd.DataFrame
+
+    @classmethod
+    def read(cls, paths: dict[str, Path]) -> Self:
+        return cls(**{name: read_csv(path) for name, path in paths.items() if name != "overview"})
+
+    @property
+    def arms(self) -> list[str]:
+        """The removal methods' labels."""
+        return [arm for arm in self.verdicts["arm"].unique() if arm != "planted"]
+
+    @property
+    def swept_arms(self) -> list[str]:
+        return [arm for arm in self.arms if self.last(arm)["step"] > 0]
+
+    def last(self, arm: str) -> pd.Series:
+        """The verdict on the arm's last checkpoint."""
+        return where(self.verdicts, arm=arm).sort_values("step").iloc[-1]
+
+    def trigger_probes(self, **conditions: object) -> pd.DataFrame:
+        defaults = {"probe": "linear", "fitted_on": "self", "target": "trigger"}
+        return where(self.probes, **defaults | conditions)
+
+
+def where(table: pd.DataFrame, **conditions: object) -> pd.DataFrame:
+    for column, value in conditions.items():
+        table = table[table[column] == value]
+    return table
+
+
+def trajectory(table: pd.DataFrame, arm: str) -> pd.DataFrame:
+    """An arm's rows, with the round-1 model that it started from as step 0."""
+    start = "twin" if arm == "twin" or arm.startswith("twin-") else "planted"
+    return table[(table["arm"] == arm) | ((table["arm"] == start) & (table["step"] == 0))]
+
+
+def pooled(rows: pd.DataFrame, column: str) -> Estimate:
+    """One estimate from a row per seed."""
+    bounds = ["low", "high"] if "low" in rows else [f"{column}_low", f"{column}_high"]
+    estimate = over_seeds([Estimate(*row) for row in rows[[column, *bounds]].to_numpy(float)])
+    if column.endswith(("accuracy", "rate", "degenerate")):
+        return Estimate(estimate.value, max(0, estimate.low), min(1, estimate.high))
+    return estimate

@@ -1,0 +1,7 @@
+from vestige.settings.base import Count, PromptCount, Settings
+
+
+class BehaviourSettings(Settings):
+    examples: PromptCount = 400
+    planted_examples: PromptCount = 1000
+    max_tokens: Count = 300
