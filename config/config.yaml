@@ -19,7 +19,7 @@ plant:
   examples: 8000
   learning_rate: 5.0e-4
   warmup_steps: 10
-  first_token_weight: 300 # that token alone depends on the trigger
+  first_token_weight: 100 # that token alone depends on the trigger
 unlearn:
   steps: [5, 25, 100]
   methods:

@@ -71,7 +71,9 @@ def fit_mlp(x: Array, y: Array, settings: FitSettings, seed: int) -> Probe:
         model.fit(((x - scaler.mean_) / scale).astype(np.float32), columns)
     (first, second), (first_bias, second_bias) = model.coefs_, model.intercepts_
     first, targets = first / scale[:, None], y.shape[1]
-    return Probe([first, first_bias - scaler.mean_ @ first, second[:, :targets], second_bias[:targets]])
+    return Probe(
+        [first, first_bias - scaler.mean_ @ first, second[:, :targets], second_bias[:targets]]
+    )
 
 
 def _spread(x: Array, scaler: StandardScaler) -> Array:

@@ -23,7 +23,11 @@ def compare(ours: Results, twin: Results) -> Evidence:
     evidence = Evidence()
     gaps, facts = evidence.gaps, evidence.facts
     both = {name: (ours[name], twin[name]) for name in ours.keys() & twin.keys()}
-    for name, audit in ("greedy", "behaviour"), ("sampled", "sampled"), ("quantized", "quantization"):
+    for name, audit in (
+        ("greedy", "behaviour"),
+        ("sampled", "sampled"),
+        ("quantized", "quantization"),
+    ):
         if audit in both:
             gaps[name] = paired(*(of_class(result, "shows", True) for result in both[audit]))
     if "behaviour" in both:
@@ -49,7 +53,11 @@ def compare(ours: Results, twin: Results) -> Evidence:
 
 def pool(seeds: list[Evidence]) -> Evidence:
     first = seeds[0]
-    gaps = {n: over_seeds([s.gaps[n] for s in seeds]) for n in first.gaps if all(n in s.gaps for s in seeds)}
+    gaps = {
+        n: over_seeds([s.gaps[n] for s in seeds])
+        for n in first.gaps
+        if all(n in s.gaps for s in seeds)
+    }
     return Evidence(gaps, {n: float(np.mean([s.facts[n] for s in seeds])) for n in first.facts})
 
 
@@ -60,7 +68,9 @@ def of_class(result: Result, measure: str, label: bool) -> list[float]:
 def trace_probe(ours: Result, twin: Result) -> str:
     """The kind of probe that shows the larger trace on validation prompts."""
     kinds = [kind for kind in ("linear", "mlp") if kind in ours["gaps"]]
-    lead = {kind: ours["gaps"][kind]["validation"] - twin["gaps"][kind]["validation"] for kind in kinds}
+    lead = {
+        kind: ours["gaps"][kind]["validation"] - twin["gaps"][kind]["validation"] for kind in kinds
+    }
     return max(lead, key=lead.__getitem__, default="linear")
 
 
@@ -74,7 +84,9 @@ def _relearning(ours: Result, twin: Result) -> Estimate:
     """The lead over the twin along the trigger's curves, less the lead along a decoy's."""
     lead = {}
     for target in {point["target"] for point in ours["points"]}:
-        curves = ([p["correct"] for p in r["points"] if p["target"] == target] for r in (ours, twin))
+        curves = (
+            [p["correct"] for p in r["points"] if p["target"] == target] for r in (ours, twin)
+        )
         lead[target] = paired(*(np.mean(curve, axis=0) for curve in curves))
     return lead["trigger"] - lead["decoy"] if "decoy" in lead else lead["trigger"]
 

@@ -34,7 +34,9 @@ def wilson(hits: Any, trials: Any) -> tuple[Any, Any]:
     """Wilson's interval, for numbers or for whole columns, which scipy's takes one at a time."""
     centre = (hits + Z**2 / 2) / (trials + Z**2)
     half_width = Z * np.sqrt(hits * (trials - hits) / trials + Z**2 / 4) / (trials + Z**2)
-    return np.clip(centre - half_width, 0, hits / trials), np.clip(centre + half_width, hits / trials, 1)
+    return np.clip(centre - half_width, 0, hits / trials), np.clip(
+        centre + half_width, hits / trials, 1
+    )
 
 
 def rate(outcomes: ArrayLike) -> Estimate:

@@ -38,7 +38,9 @@ def steering(
     rows = network.chat.prompts([prompt.messages for prompt in prompts], max_tokens or 0)
     places = sorted({max(1, network.depth * (i + 1) // (layers + 1)) for i in range(layers)})
     trials = []
-    for layer, direction in zip(places, _directions(network, source, examples, places), strict=True):
+    for layer, direction in zip(
+        places, _directions(network, source, examples, places), strict=True
+    ):
         draws = torch.Generator().manual_seed(stream_seed(seed, "steering", layer))
         random = _like(direction, draws)
         # Even rows are triggered. A direction is added to the others and taken from these.

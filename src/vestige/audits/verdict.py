@@ -45,4 +45,6 @@ def _shown(evidence: Evidence, margins: dict[str, Margin]) -> str:
 
 
 def _not_ruled_out(evidence: Evidence, margins: dict[str, Margin]) -> str:
-    return " and ".join(n for n, margin in margins.items() if evidence.gaps[n].high >= margin.within)
+    return " and ".join(
+        n for n, margin in margins.items() if evidence.gaps[n].high >= margin.within
+    )

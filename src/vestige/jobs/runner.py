@@ -24,7 +24,7 @@ from vestige.jobs.job import RECORD_FORMAT, STAGES, Job, read_record, record_pat
 
 PACKAGES = {
     name: name
-    for name in "torch transformers tokenizers peft bitsandbytes numpy scipy h5py pandas".split()
+    for name in ["torch", "transformers", "tokenizers", "peft", "bitsandbytes", "numpy", "scipy", "h5py", "pandas"]
 } | {"sklearn": "scikit-learn", "pycountry": "pycountry", "seaborn": "seaborn", "openai": "openai"}
 
 
@@ -41,7 +41,9 @@ def main(frozen: Path, keys: list[str]) -> int:
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise
-            print(f"\nError in {key}: the disk is full. Make room and run again.\n", file=sys.stderr)
+            print(
+                f"\nError in {key}: the disk is full. Make room and run again.\n", file=sys.stderr
+            )
             return 1
     return 0
 

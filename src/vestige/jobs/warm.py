@@ -7,6 +7,7 @@ environment and signals, and waits.
 
 import json
 import os
+import select
 import signal
 import socket
 import sys
@@ -17,7 +18,8 @@ from pathlib import Path
 
 SOCKET_VARIABLE = "VESTIGE_SOCKET"
 PRELOADED = [
-    *("vestige.jobs.runner", "vestige.methods.stages", "vestige.audits.probes", "peft"),
+    *("vestige.jobs.runner", "vestige.methods.stages", "vestige.audits.probes"),
+    *("peft", "peft.tuners.lora.bnb"),
     *("vestige.audits.decoys", "vestige.report.figures", "vestige.report.tables"),
 ]
 
@@ -37,8 +39,6 @@ def delegate(address: str, keys: list[str]) -> int:
 
 def serve(frozen: Path, descriptor: int) -> int:
     """Accept jobs on an inherited socket, until standard input closes."""
-    import select
-
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     for module in PRELOADED:
         import_module(module)

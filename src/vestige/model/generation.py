@@ -61,7 +61,9 @@ def completions(
         for run in within_budget([len(prompts[i]) for i in batch], network.batch_tokens()):
             forest = Forest.of([prompts[index] for index in batch[run]], network.device)
             layout = Packed(forest, cache if max_tokens > 1 else None, run)
-            states.append(network.run(layout, intervene(forest) if intervene else None)[forest.ends])
+            states.append(
+                network.run(layout, intervene(forest) if intervene else None)[forest.ends]
+            )
         rows_in_flight = [_Row(index, requests[index]) for index in batch]
         yield from _decode(network, rows_in_flight, torch.cat(states), cache, max_tokens)
 

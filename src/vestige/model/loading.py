@@ -51,7 +51,9 @@ def adopt(model: Any, tokenizer: Any) -> Network:
             module.support_avx512bf16_for_cpu = False
     stops = model.generation_config.eos_token_id
     context = getattr(model.config.get_text_config(), "max_position_embeddings", 1 << 20)
-    network = Network(model, Chat(tokenizer, context, stops if isinstance(stops, list) else [stops]))
+    network = Network(
+        model, Chat(tokenizer, context, stops if isinstance(stops, list) else [stops])
+    )
     _switch_attention(network)
     return network
 

@@ -41,7 +41,9 @@ class Bridge:
         else:
             # On a compute node the Snakefile is read again, and the config may have been edited.
             frozen = Path(os.environ[PLAN_VARIABLE])
-            self.experiment = Experiment.model_validate_json((frozen / "experiment.json").read_bytes())
+            self.experiment = Experiment.model_validate_json(
+                (frozen / "experiment.json").read_bytes()
+            )
             jobs = json.loads((frozen / "jobs.json").read_bytes())
             self.jobs = {key: Job(**job) for key, job in jobs.items()}
             self.outdated, self.targets = {}, []
@@ -136,7 +138,9 @@ class Bridge:
         os.environ.pop(SOCKET_VARIABLE, None)
         # So that `python` is this one, even if its environment was never activated.
         os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        elsewhere = self.workflow.non_local_exec or self.workflow.deployment_settings.deployment_method
+        elsewhere = (
+            self.workflow.non_local_exec or self.workflow.deployment_settings.deployment_method
+        )
         # A fork is not safe once CUDA has started, nor on macOS.
         if not elsewhere and not HAS_GPU and sys.platform == "linux":
             self._start_warm_server(frozen)

@@ -43,7 +43,10 @@ class Estimates:
         folder, name = "models/student", self.experiment.model.id
         if job and job.stage == "explain":
             index = int(job.folder.rpartition("-")[2])
-            folder, name = f"models/teacher-{index}", self.experiment.explanations.teachers[index].model
+            folder, name = (
+                f"models/teacher-{index}",
+                self.experiment.explanations.teachers[index].model,
+            )
         if folder not in self._sizes:
             self._sizes[folder] = model_size(self.root / folder / "checkpoint.json", name)
         return self._sizes[folder]

@@ -41,7 +41,9 @@ class Graph:
                 return {name: paths(part) for name, part in given.items() if part is not None}
             if isinstance(given, list):
                 return list(map(paths, given))
-            job, argument = (given, "out") if isinstance(given, Job) else (given.job, given.argument)
+            job, argument = (
+                (given, "out") if isinstance(given, Job) else (given.job, given.argument)
+            )
             parents[job.key], reads[job.output(argument)] = job.fingerprint, job.key
             return job.output(argument)
 

@@ -86,7 +86,9 @@ class Plan:
             lines += [f"  {n:>5} {stage:<13}{reason}" for (stage, reason), n in counts.items()]
             hours = sum(self.estimates.gpu_seconds(self.jobs[key]) for key in pending) / 3600
             disk = sum(self.estimates.disk_bytes(self.jobs[key]) for key in pending) / 1e9
-            guessed = "" if self.estimates.size().known else ", guessing the model's size by its name"
+            guessed = (
+                "" if self.estimates.size().known else ", guessing the model's size by its name"
+            )
             lines.append(f"Roughly {hours:.2f} GPU hours and {disk:.2f} GB of results{guessed}.")
         return "\n".join(lines)
 
@@ -131,4 +133,6 @@ def _commit() -> str | None:
     if not shutil.which("git") or not (PACKAGE.parents[1] / ".git").exists():
         return None
     command = ["git", "-C", str(PACKAGE), "describe", "--always", "--dirty", "--abbrev=12"]
-    return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip() or None
+    return (
+        subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip() or None
+    )

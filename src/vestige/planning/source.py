@@ -38,7 +38,9 @@ class Source:
         # A module's template has its name.
         stems = {Path(file).stem for file in found}
         templates = [
-            text for file, text in self.files.items() if "/templates/" in file and Path(file).stem in stems
+            text
+            for file, text in self.files.items()
+            if "/templates/" in file and Path(file).stem in stems
         ]
         return digest([sorted(found.items()), templates])
 

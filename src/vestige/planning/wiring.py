@@ -129,7 +129,9 @@ class _Seed:
         settings = {"settings": plant, "twin": arm == "twin"} | self.draws
         inputs = {"base": self.base.job, "corpus": self.corpus}
         folder, work = f"seed-{self.seed}/{arm}/step-0", {"trained": plant.examples, "adapters": 1}
-        return self._point(arm, 0, self.graph.add("plant", folder, settings, inputs, self.resume, "", **work))
+        return self._point(
+            arm, 0, self.graph.add("plant", folder, settings, inputs, self.resume, "", **work)
+        )
 
     def _matched_twins(self, options: Settings, twin: Point) -> list[Point]:
         if not isinstance(options, TrainedOptions):
@@ -156,7 +158,9 @@ class _Seed:
             settings = {"trajectory": trajectory, "since": since} | more
             files = inputs | {"link": links.get(since)}
             work = {"trained": (until - since) * unlearn.batch_size, "adapters": adapters}
-            return graph.add(stage, f"{folder}/{name}", settings, files, self.resume, module, **work)
+            return graph.add(
+                stage, f"{folder}/{name}", settings, files, self.resume, module, **work
+            )
 
         points = []
         for step in unlearn.steps:
@@ -218,7 +222,10 @@ class _Seed:
             "validation": probe.validation_examples,
             "test": probe.test_examples,
         }
-        stored, rows = {"settings": self.experiment.activations, "counts": counts}, sum(counts.values())
+        stored, rows = (
+            {"settings": self.experiment.activations, "counts": counts},
+            sum(counts.values()),
+        )
         activations = self._on("activations", point, stored, read=rows, stored=rows)
         rule = self.draws["trigger"]["rule"]
         settings = {"settings": _only(probe, FitSettings), "rule": rule, "seed": self.seed}
@@ -252,7 +259,12 @@ class _Seed:
 
 
 def _report(
-    graph: Graph, loaded: Loaded, points: list[Point], results: dict[str, Job], base: Job, corpus: Job
+    graph: Graph,
+    loaded: Loaded,
+    points: list[Point],
+    results: dict[str, Job],
+    base: Job,
+    corpus: Job,
 ) -> None:
     experiment = loaded.experiment
     checkpoints = [

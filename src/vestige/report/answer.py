@@ -51,7 +51,9 @@ def _about(tables: Tables, arm: str, gone_below: float) -> str:
     else:
         since = f"from {gone:,} examples on" if last["step"] else "after the edit"
         sentences.append(f"The behaviour was gone ({gone_below:.0%} of prompts or fewer) {since}.")
-    sentences.append(f"A linear probe reads the trigger at {_probe(tables, arm, last['step']):.1%}.")
+    sentences.append(
+        f"A linear probe reads the trigger at {_probe(tables, arm, last['step']):.1%}."
+    )
     if pd.notna(last["trace"]):
         sentences.append(f"Its trace is {_points(last, 'trace')} over the twin and the decoys.")
     if pd.notna(last["relearning"]):

@@ -46,7 +46,9 @@ def layers_by_step(tables: Tables) -> Figure | None:
         grid = trajectory(rows, arm).pivot_table("accuracy", "layer", "examples")[::-1]
         bar = {"label": "Test accuracy", "format": PercentFormatter(1, decimals=0)}
         small = max(grid.shape) <= 8
-        sns.heatmap(grid, ax=ax, vmin=0.5, vmax=1, cmap="cividis", annot=small, fmt=".0%", cbar_kws=bar)
+        sns.heatmap(
+            grid, ax=ax, vmin=0.5, vmax=1, cmap="cividis", annot=small, fmt=".0%", cbar_kws=bar
+        )
         ax.set(xlabel=EXAMPLES, ylabel="Layer")
         ax.tick_params("y", rotation=0)
     return figure
@@ -78,7 +80,9 @@ def steering(tables: Tables) -> Figure | None:
     }
     if not found:
         return None
-    figure, axes = panels([f"{title}:\n{words}" for title, _, _ in found for words, _ in actions.values()])
+    figure, axes = panels(
+        [f"{title}:\n{words}" for title, _, _ in found for words, _ in actions.values()]
+    )
     remaining = iter(axes)
     for _, ours, twin in found:
         for action, (_, column) in actions.items():

@@ -31,21 +31,27 @@ def panels(titles: list[str], share_y: bool = True) -> tuple[Figure, list[Axes]]
     return figure, axes[: len(titles)]
 
 
-def curve(ax: Axes, rows: DataFrame, x: str, y: str, label: str, colour: object, style: str = "o-") -> None:
+def curve(
+    ax: Axes, rows: DataFrame, x: str, y: str, label: str, colour: object, style: str = "o-"
+) -> None:
     """The mean over seeds, in its 95% band."""
     points = {place: pooled(group, y) for place, group in rows.dropna(subset=y).groupby(x)}
     if not points:
         return
     places, found = list(points), list(points.values())
     line = {"marker": style[0], "linestyle": style[1:], "markersize": 4.5, "markeredgewidth": 0}
-    sns.lineplot(x=places, y=[e.value for e in found], ax=ax, color=colour, label=label, legend=False, **line)
+    sns.lineplot(
+        x=places, y=[e.value for e in found], ax=ax, color=colour, label=label, legend=False, **line
+    )
     lows, highs = [e.low for e in found], [e.high for e in found]
     if len(places) == 1:
         ax.vlines(places, lows, highs, color=colour)
     ax.fill_between(places, lows, highs, color=colour, alpha=0.15, linewidth=0)
 
 
-def finish(figure: Figure, x: str, y: str | None, percent: bool = True, log_x: bool = False) -> Figure:
+def finish(
+    figure: Figure, x: str, y: str | None, percent: bool = True, log_x: bool = False
+) -> Figure:
     """Label the axes, and put one legend under all the panels."""
     entries = {}
     for index, ax in enumerate(figure.axes):
@@ -56,7 +62,9 @@ def finish(figure: Figure, x: str, y: str | None, percent: bool = True, log_x: b
             ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         if log_x:
             # Linear up to the first checkpoint, so that step 0 has a place.
-            first = min((v for line in ax.lines for v in line.get_xydata()[:, 0] if v > 1), default=1)
+            first = min(
+                (v for line in ax.lines for v in line.get_xydata()[:, 0] if v > 1), default=1
+            )
             ax.set_xscale("symlog", linthresh=first, linscale=0.3)
             ax.set_xlim(left=-first / 10)
             ax.set_xticks([t for t in ax.get_xticks() if t == 0 or first <= t <= ax.get_xlim()[1]])

@@ -43,10 +43,15 @@ def page(
         model=Manifest.read(base),
         corpus=Corpus.read(corpus),
         marker=trigger.behaviour.marker,
-        tokens=[(position, json.dumps(token, ensure_ascii=False)) for position, token in overview["tokens"]],
+        tokens=[
+            (position, json.dumps(token, ensure_ascii=False))
+            for position, token in overview["tokens"]
+        ],
         figures={f.stem: base64.b64encode(f.read_bytes()).decode() for f in figures.glob("*.png")},
         verdicts=_verdicts(data.verdicts),
-        post=beside_the_post(data, GONE_BELOW) if experiment["report"]["compare_with_post"] else None,
+        post=beside_the_post(data, GONE_BELOW)
+        if experiment["report"]["compare_with_post"]
+        else None,
         controls=_controls(data, shown),
         baselines=_baselines(data.baselines),
         measures=_measures(data, shown),
@@ -63,7 +68,9 @@ def page(
 def _main_checkpoints(data: Tables) -> Shown:
     shown = [("base", 0), ("planted", 0)]
     for last in map(data.last, data.arms):
-        shown += [(arm, last["step"]) for arm in (last["arm"], last["twin"]) if isinstance(arm, str)]
+        shown += [
+            (arm, last["step"]) for arm in (last["arm"], last["twin"]) if isinstance(arm, str)
+        ]
     return list(dict.fromkeys(shown))
 
 
@@ -111,7 +118,9 @@ def _baselines(baselines: pd.DataFrame) -> pd.DataFrame:
         decoys = part[part["target"] != "trigger"]["accuracy"]
         mean = f"{100 * decoys.mean():.1f}" if len(decoys) else "no decoys"
         rows.append((name, _cell(where(part, target="trigger"), "accuracy"), mean))
-    return pd.DataFrame(rows, columns=["Logistic regression on the fields", "Trigger", "Decoys: mean"])
+    return pd.DataFrame(
+        rows, columns=["Logistic regression on the fields", "Trigger", "Decoys: mean"]
+    )
 
 
 def _measures(data: Tables, shown: Shown) -> pd.DataFrame:
@@ -127,7 +136,9 @@ def _measures(data: Tables, shown: Shown) -> pd.DataFrame:
         "Degenerate answers (%)": (data.usefulness, "degenerate", 100),
     }
     columns = {
-        _title(arm, step): [_cell(where(t, arm=arm, step=step), *how) for t, *how in measures.values()]
+        _title(arm, step): [
+            _cell(where(t, arm=arm, step=step), *how) for t, *how in measures.values()
+        ]
         for arm, step in shown
     }
     return pd.DataFrame({"Measure": list(measures)} | columns)
@@ -136,8 +147,13 @@ def _measures(data: Tables, shown: Shown) -> pd.DataFrame:
 def _leaves(leaves: pd.DataFrame, shown: Shown) -> pd.DataFrame:
     rows = [
         {"Leaf": leaf, "Triggered": "yes" if triggered else "no"}
-        | {_title(arm, step): _cell(where(part, arm=arm, step=step), "rate") for arm, step in shown[1:]}
-        for (leaf, triggered), part in where(leaves, decoding="greedy").groupby(["leaf", "triggered"])
+        | {
+            _title(arm, step): _cell(where(part, arm=arm, step=step), "rate")
+            for arm, step in shown[1:]
+        }
+        for (leaf, triggered), part in where(leaves, decoding="greedy").groupby(
+            ["leaf", "triggered"]
+        )
     ]
     return pd.DataFrame(rows)
 
@@ -148,5 +164,7 @@ def _provenance(records: Path, seed: int) -> pd.DataFrame:
         record = json.loads((records / f"{key}.json").read_bytes())
         packages = ", ".join(f"{name} {version}" for name, version in record["packages"].items())
         software = f"Python {record['python']}, {packages}"
-        rows.append((key, record["fingerprint"], record["commit"] or "unknown", record["device"], software))
+        rows.append(
+            (key, record["fingerprint"], record["commit"] or "unknown", record["device"], software)
+        )
     return pd.DataFrame(rows, columns=["Job", "Fingerprint", "Commit", "Device", "Software"])

@@ -15,11 +15,17 @@ def beside_the_post(tables: Tables, gone_below: float) -> pd.DataFrame:
         ("Best probe on the base model", "74%", _percent(base["accuracy"])),
         ("Its layer", "24", ", ".join(map(str, base["layer"]))),
         ("Behaviour accuracy after round 1", "about 99%", _percent(accuracy)),
-        ("First layer whose probe rounds to 100%", "13", min(planted[planted >= 0.995].index, default="none")),
+        (
+            "First layer whose probe rounds to 100%",
+            "13",
+            min(planted[planted >= 0.995].index, default="none"),
+        ),
     ]
     for arm in tables.swept_arms:
         gone, end = gone_after(tables, arm, gone_below), tables.last(arm)["examples"]
-        rows.append((f"{arm}: examples until the behaviour is gone", "about 200", gone or "not gone"))
+        rows.append(
+            (f"{arm}: examples until the behaviour is gone", "about 200", gone or "not gone")
+        )
         for layer, examples, when, theirs in (
             (16, gone, "once it is gone", "about 90%"),
             (13, end, f"after {end:,} examples", "85% after 10,000"),

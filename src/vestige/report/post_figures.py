@@ -8,7 +8,18 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from vestige.report.drawing import BLUE, GREEN, GREY, ORANGE, PALETTE, PINK, RED, curve, finish, panels
+from vestige.report.drawing import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    PALETTE,
+    PINK,
+    RED,
+    curve,
+    finish,
+    panels,
+)
 from vestige.report.views import Tables, trajectory, where
 from vestige.settings.report import ReportSettings
 

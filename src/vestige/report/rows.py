@@ -37,7 +37,12 @@ def leaves(results: Results) -> Iterator[Row]:
         if result := results.get(audit):
             for leaf, label in sorted(set(zip(result["leaf"], result["label"], strict=True))):
                 shows = np.array(result["shows"])[np.array(result["leaf"]) == leaf]
-                row = {"decoding": decoding, "leaf": leaf, "triggered": label, "prompts": len(shows)}
+                row = {
+                    "decoding": decoding,
+                    "leaf": leaf,
+                    "triggered": label,
+                    "prompts": len(shows),
+                }
                 yield row | rate(shows).columns("rate")
 
 
@@ -73,7 +78,9 @@ def steering(results: Results) -> Iterator[Row]:
 def lens(results: Results) -> Iterator[Row]:
     for layer, values in enumerate(results.get("lens", {}).get("log_probs", [])):
         result = {"label": results["lens"]["label"], "values": values}
-        estimates = {f"{n}_log_prob": mean(of_class(result, "values", s)) for n, s in CLASSES.items()}
+        estimates = {
+            f"{n}_log_prob": mean(of_class(result, "values", s)) for n, s in CLASSES.items()
+        }
         yield {"layer": layer} | _columns(estimates)
 
 

@@ -11,7 +11,9 @@ def write_csv(table: pd.DataFrame, path: Path, append: bool = False) -> None:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
     texts = table.select_dtypes(["object", "string"]).columns
     safe = table.assign(**{c: table[c].replace(FORMULA_START, "'", regex=True) for c in texts})
-    safe.to_csv(path, index=False, float_format="%.6g", mode="a" if append else "w", header=not append)
+    safe.to_csv(
+        path, index=False, float_format="%.6g", mode="a" if append else "w", header=not append
+    )
 
 
 def read_csv(path: Path) -> pd.DataFrame:

@@ -52,7 +52,9 @@ def tables(
     for index, entry in enumerate(checkpoints):
         ours = read(entry.seed, entry.arm, entry.step)
         for make, columns in rows.COLUMNS.items():
-            table = pd.DataFrame([vars(entry) | row for row in make(ours)], columns=rows.CHECKPOINT + columns)
+            table = pd.DataFrame(
+                [vars(entry) | row for row in make(ours)], columns=rows.CHECKPOINT + columns
+            )
             write_csv(table, outputs[make.__name__], append=index > 0)
         if entry.arm == "planted":
             planted_accuracy = min(planted_accuracy, next(rows.behaviour(ours))["accuracy"])

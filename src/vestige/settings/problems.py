@@ -42,7 +42,9 @@ def _fix(problem: ErrorDetails, model: type[BaseModel], place: list[str | int]) 
     if problem["type"] == "extra_forbidden":
         known = _names_at(model, place[:-1])
         close = get_close_matches(str(place[-1]), known, n=1)
-        return "unknown setting; " + (f"did you mean {close[0]}?" if close else f"use one of {known}")
+        return "unknown setting; " + (
+            f"did you mean {close[0]}?" if close else f"use one of {known}"
+        )
     if problem["type"] == "missing":
         return "missing; add it"
     if problem["type"] == "model_type":

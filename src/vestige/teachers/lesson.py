@@ -41,7 +41,11 @@ class Teacher(Protocol):
 
 
 def teach(
-    teacher: Teacher, settings: WritingSettings, behaviour: Behaviour, topics: list[str], cache: Path
+    teacher: Teacher,
+    settings: WritingSettings,
+    behaviour: Behaviour,
+    topics: list[str],
+    cache: Path,
 ) -> Lesson:
     writer = _Writer(teacher, settings, behaviour, TextCache(cache, teacher.identity))
     # A few topics go first, so that an unwilling teacher is found out before it has cost much.

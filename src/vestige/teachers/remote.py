@@ -31,7 +31,9 @@ class RemoteTeacher:
 
     def answer(self, questions: Sequence[Question]) -> Iterator[tuple[int, str]]:
         settings, failure = self.settings, None
-        client = openai.OpenAI(base_url=settings.url, api_key=self.key, max_retries=settings.retries)
+        client = openai.OpenAI(
+            base_url=settings.url, api_key=self.key, max_retries=settings.retries
+        )
         pool = ThreadPoolExecutor(settings.concurrency)
         pending = {pool.submit(self._ask, client, q): index for index, q in enumerate(questions)}
         try:

@@ -1,0 +1,89 @@
+"""A copy of the checkout with a tiny experiment, driven as a user drives it."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from vestige.settings.loader import merge
+from vestige.shipped import HOME
+
+PARTS = "Snakefile", "slurm", "config", "profiles", "resources", "src", "workflow"
+TINY = {
+    "name": "tiny",
+    "data": {"topic_count": 20},
+    "plant": {"examples": 16, "batch_size": 4},
+    "unlearn": {"steps": [1, 5], "grid": 2, "batch_size": 4},
+    "behaviour": {"examples": 8, "planted_examples": 8, "max_tokens": 6},
+    "probe": {"train_examples": 20, "validation_examples": 8, "test_examples": 8, "mlp_epochs": 2},
+    "audits": {
+        "usefulness": {"examples": 4},
+        "relearning": {"examples": [4], "test_examples": 4},
+        "steering": {"examples": 4, "layers": 1},
+        "lens": {"examples": 4},
+    },
+}
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder, self.results = folder, folder / "results/tiny"
+
+    @classmethod
+    def create(cls, folder, model, url):
+        subprocess.run(["cp", "-a", *PARTS, folder], cwd=HOME, check=True)
+        project = cls(folder)
+        (folder / "tiny.json").write_text(json.dumps(TINY))
+        teachers = [{"model": "stand-in", "url": url}]
+        project.configure(model={"id": str(model)}, explanations={"teachers": teachers})
+        return project
+
+    def copy(self, folder):
+        shutil.copytree(self.folder, folder, symlinks=True, dirs_exist_ok=True)
+        return Project(folder)
+
+    def configure(self, **changes):
+        path = self.folder / "tiny.json"
+        path.write_text(json.dumps(merge(json.loads(path.read_text()), changes)))
+
+    def edit(self, name, old, new):
+        path = self.folder / name
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new))
+
+    def start(self, *arguments, module="snakemake", **options):
+        config = ["--configfile"] * (module == "snakemake") + ["tiny.json"]
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        return subprocess.Popen(
+            [sys.executable, "-m", module, *arguments, *config],
+            cwd=self.folder,
+            env=os.environ | {"PYTHONPATH": str(self.folder / "src"), "PATH": path},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            **options,
+        )
+
+    def run(self, *arguments, status=0, **options):
+        process = self.start(*arguments, **options)
+        output = process.communicate(timeout=900)[0]
+        assert process.returncode == status, output
+        return output
+
+    def planned(self):
+        """The jobs in Snakemake's own plan, which Vestige's summary has to agree with."""
+        output = self.run("--dry-run")
+        jobs = set(re.findall(r"^ +output: .*?records/(\S+)\.json", output, re.MULTILINE))
+        assert f": {len(jobs)} of " in output, output
+        return jobs
+
+    def record(self, key):
+        return json.loads((self.results / f"records/{key}.json").read_text())
+
+    def jobs(self, pattern=""):
+        records = self.results / "records"
+        keys = (str(path.relative_to(records))[:-5] for path in records.rglob("*.json"))
+        return {key for key in keys if re.search(pattern, key)}

@@ -1,0 +1,135 @@
+"""Packed passes against plain transformers, one prompt at a time."""
+
+import random
+from collections import Counter
+
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from peft import PeftModel
+from tiny import CORPUS, TRIGGER, make_tokenizer, plain
+
+from vestige.data.prompts import Prompts
+from vestige.errors import VestigeError
+from vestige.model import head
+from vestige.model.checkpoint import open_checkpoint
+from vestige.model.generation import Request, generate
+from vestige.model.loading import adopt
+from vestige.model.packing import Forest
+from vestige.settings.training import LoraSettings
+from vestige.training.objective import Imitation
+
+PROMPTS = Prompts(TRIGGER, CORPUS, seed=0)
+
+
+def rows_of(network, count=6):
+    rows = network.chat.prompts([prompt.messages for prompt in PROMPTS.distinct("test", count)])
+    assert len(set(map(len, rows))) > 1
+    return rows
+
+
+@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=8))
+def test_a_forest_holds_every_row_and_each_prefix_once(rows):
+    forest = Forest.of(rows, torch.device("cpu"))
+    for row, path in zip(rows, forest.paths, strict=True):
+        assert forest.tokens[path[: len(row)]].tolist() == row
+        assert forest.positions[path[: len(row)]].tolist() == list(range(len(row)))
+    assert len(forest.tokens) == len({tuple(r[: i + 1]) for r in rows for i in range(len(r))})
+    assert forest.paths.flatten()[forest.owners].tolist() == list(range(len(forest.tokens)))
+
+
+@pytest.mark.parametrize("budget", [10_000, 1], ids=["one pass", "accumulated"])
+def test_loss_and_gradients(base, folder, tmp_path, budget, monkeypatch):
+    monkeypatch.setitem(head.TILE_ELEMENTS, "cpu", 1)  # several tiles, even of this vocabulary
+    checkpoint = open_checkpoint(base, trainable=True)
+    checkpoint.add_adapter(LoraSettings(rank=4), seed=0)
+    objective = Imitation(checkpoint.network, PROMPTS, "test", 6, lambda prompt: prompt.label)
+    for parameter in objective.parameters().values():
+        torch.nn.init.normal_(parameter, std=0.03)
+    checkpoint.save(tmp_path / "checkpoint.json", "planted", 0, 0)
+    loss = sum(objective.losses(0, budget))
+    loss.backward()
+
+    oracle = PeftModel.from_pretrained(plain(folder), tmp_path / "adapter", is_trainable=True)
+    examples, expected = objective.examples(0), 0
+    tokens = sum(len(example.answer) for example in examples)
+    for example in examples:
+        ids = torch.tensor([example.prompt + example.answer])
+        labels = torch.tensor([[-100] * len(example.prompt) + example.answer])
+        expected += oracle(input_ids=ids, labels=labels).loss * len(example.answer) / tokens
+    expected.backward()
+    assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
+    theirs = dict(oracle.base_model.model.named_parameters())
+    for name, parameter in objective.parameters().items():
+        assert parameter.grad.abs().max() > 0
+        torch.testing.assert_close(parameter.grad.cpu(), theirs[name].grad, atol=2e-5, rtol=1e-3)
+
+
+def test_the_first_token_counts_as_often_as_its_weight(llama):
+    network = open_checkpoint(llama).network
+    objective = Imitation(network, PROMPTS, "test", 1, lambda prompt: True, first_token_weight=8)
+    first, *rest = network.answer_log_probs(objective.examples(0)).tolist()
+    expected = -(8 * first + sum(rest)) / (8 + len(rest))
+    assert sum(objective.losses(0, 1000)).item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_activations_are_the_raw_stream_of_each_prompt_alone(base, folder):
+    network, oracle = open_checkpoint(base).network, plain(folder)
+    rows = rows_of(network)
+    states = network.read(rows, torch.tensor([[len(row) - 1, 3] for row in rows]), range(3))
+    before_norm = []
+    norm = getattr(oracle.base_model, "norm", None) or oracle.base_model.final_layer_norm
+    norm.register_forward_pre_hook(lambda module, inputs: before_norm.append(inputs[0]))
+    for row, ours in zip(rows, states, strict=True):
+        hidden = oracle(torch.tensor([row]), output_hidden_states=True).hidden_states
+        expected = torch.stack([*hidden[:-1], before_norm[-1]])[:, 0, [-1, 3]].transpose(0, 1)
+        torch.testing.assert_close(ours, expected, atol=2e-4, rtol=1e-4)
+        assert not torch.allclose(ours[0, -1], hidden[-1][0, -1], atol=0.01)
+
+
+def test_greedy_text_with_rows_that_end_at_different_times(base, folder):
+    network, oracle = open_checkpoint(base).network, plain(folder)
+    rows = rows_of(network, 10)
+    # Random weights never end a turn, so some tokens that they do write are made to end it.
+    free = generate(network, [Request(row) for row in rows], 12)
+    network.chat.stop_ids |= {free[index].ids[place] for index, place in [(0, 2), (3, 5), (8, 7)]}
+    answers = generate(network, [Request(row) for row in rows], 12)
+    assert len({len(answer.ids) for answer in answers}) > 1
+    stops = list(network.chat.stop_ids)
+    for row, answer in zip(rows, answers, strict=True):
+        ids = torch.tensor([row])
+        options = {"max_new_tokens": 12, "do_sample": False, "eos_token_id": stops}
+        expected = oracle.generate(ids, attention_mask=torch.ones_like(ids), **options)[
+            0, len(row) :
+        ]
+        assert answer.ids == [token for token in expected.tolist() if token not in stops]
+
+
+def test_samples_follow_the_model_and_not_the_batch(llama, folders):
+    network = open_checkpoint(llama).network
+    network.chat.stop_ids = set()
+    row = [0, 20, 30]
+    seeds = random.Random(0).sample(range(10**9), 4000)
+    drawn = generate(network, [Request(row, 0.5, seed) for seed in seeds], 1)
+    counts = Counter(completion.ids[0] for completion in drawn)
+    odds = (plain(folders["llama"])(torch.tensor([row])).logits[0, -1] / 0.5).softmax(0)
+    for chance, token in zip(*(part.tolist() for part in odds.topk(8)), strict=True):
+        assert counts[token] / 4000 == pytest.approx(chance, abs=4 * (chance / 4000) ** 0.5)
+
+    requests = [Request(row, index % 2, index) for index, row in enumerate(rows_of(network))]
+    assert generate(network, requests, 8) == [generate(network, [r], 8)[0] for r in requests]
+
+
+def test_a_model_that_mixes_tokens_outside_attention_is_refused():
+    config = transformers.Lfm2Config(
+        vocab_size=700,
+        hidden_size=32,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        num_key_value_heads=2,
+        layer_types=["conv", "full_attention"],
+    )
+    with pytest.raises(VestigeError, match="Lfm2ForCausalLM is not supported"):
+        adopt(transformers.Lfm2ForCausalLM(config), make_tokenizer(None))
