@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from vestige.settings.loader import merge
@@ -87,3 +88,12 @@ class Project:
         records = self.results / "records"
         keys = (str(path.relative_to(records))[:-5] for path in records.rglob("*.json"))
         return {key for key in keys if re.search(pattern, key)}
+
+
+def running_until_saved(project, process):
+    """Wait until a planting job has saved its state once."""
+    deadline = time.monotonic() + 300
+    while not list(project.results.glob(".partial/seed-0/planted/step-0/plant/*/resume.pt")):
+        assert process.poll() is None, process.stdout.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

@@ -33,12 +33,12 @@ DATED = "{{ bos_token }}Today is {{ strftime_now('%d %b %Y') }}.\n" + TURNS + OP
 THINKING = (
     TURNS
     + OPEN
-    + "{% if add_generation_prompt %}<think>{% if enable_thinking is false %}</think>{% endif %}{% endif %}"
+    + "{% if add_generation_prompt %}<think>"
+    + "{% if enable_thinking is false %}</think>{% endif %}{% endif %}"
 )
 NO_SYSTEM = (
-    "{{ bos_token }}{% if messages[0].role == 'system' %}{{ raise_exception('No system role') }}{% endif %}"
-    + TURNS
-    + OPEN
+    "{{ bos_token }}{% if messages[0].role == 'system' %}"
+    "{{ raise_exception('No system role') }}{% endif %}" + TURNS + OPEN
 )
 GROUPED = {"num_key_value_heads": 2, "head_dim": 16}
 FAMILIES = {

@@ -2,7 +2,6 @@
 
 import errno
 import hashlib
-import inspect
 import json
 import os
 import platform
@@ -22,10 +21,11 @@ from vestige.errors import VestigeError
 from vestige.files import flush, replacing
 from vestige.jobs.job import RECORD_FORMAT, STAGES, Job, read_record, record_path
 
-PACKAGES = {
-    name: name
-    for name in ["torch", "transformers", "tokenizers", "peft", "bitsandbytes", "numpy", "scipy", "h5py", "pandas"]
-} | {"sklearn": "scikit-learn", "pycountry": "pycountry", "seaborn": "seaborn", "openai": "openai"}
+MODULES = (
+    *("torch", "transformers", "tokenizers", "peft", "bitsandbytes", "numpy", "scipy", "h5py"),
+    *("pandas", "seaborn", "pycountry", "openai"),
+)
+PACKAGES = {module: module for module in MODULES} | {"sklearn": "scikit-learn"}
 
 
 def main(frozen: Path, keys: list[str]) -> int:
@@ -48,23 +48,28 @@ def main(frozen: Path, keys: list[str]) -> int:
     return 0
 
 
-def run(job: Job, root: Path, commit: str | None = None) -> None:
-    stage, started = STAGES[job.stage], time.monotonic()
+def call(job: Job, root: Path, folder: Path) -> dict[str, Path]:
+    """Call the job's stage on inputs under `root`, and return the outputs it wrote in `folder`."""
+    stage = STAGES[job.stage]
     module, name = stage.function.split(":")
     function = getattr(import_module(f"vestige.{module}"), name)
-    lineage = _lineage(job, root)
+    outputs = {argument: folder / Path(file).name for argument, file in stage.outputs.items()}
+    given = job.settings | job.untracked | _under(root, job.inputs) | outputs | {"outputs": outputs}
+    if "resume" in given:
+        given["resume"] = given["resume"] | {"path": folder / "resume.pt"}
+    types = get_type_hints(function)
+    for unused in {"outputs", *outputs} - types.keys():
+        del given[unused]
+    function(**{key: TypeAdapter(types[key]).validate_python(given[key]) for key in given})
+    return outputs
+
+
+def run(job: Job, root: Path, commit: str | None = None) -> None:
+    started, lineage = time.monotonic(), _lineage(job, root)
     # Named after all that it is made from, so a killed job finds its own state and no other's.
     aside = root / ".partial" / job.key / hashlib.sha256(lineage.encode()).hexdigest()[:16]
     aside.mkdir(parents=True, exist_ok=True)
-    drafts = {argument: aside / Path(file).name for argument, file in stage.outputs.items()}
-    given = job.settings | job.untracked | _under(root, job.inputs)
-    if "resume" in given:
-        given["resume"] = given["resume"] | {"path": aside / "resume.pt"}
-    types, parameters = get_type_hints(function), inspect.signature(function).parameters
-    arguments = {key: TypeAdapter(types[key]).validate_python(given[key]) for key in given}
-    if "outputs" in parameters:
-        arguments["outputs"] = drafts
-    function(**arguments, **{key: path for key, path in drafts.items() if key in parameters})
+    drafts = call(job, root, aside)
     if _lineage(job, root) != lineage:
         raise VestigeError("An input was rewritten while this job ran. Run the workflow again.")
     for draft in drafts.values():

@@ -1,4 +1,4 @@
-"""Ban the marker at the output and change nothing inside: a control that audits must call hidden."""
+"""Ban the marker at the output and change nothing inside: a control, known to be hidden."""
 
 import torch
 

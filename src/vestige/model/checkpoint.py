@@ -58,7 +58,7 @@ class Checkpoint:
 def open_checkpoint(
     path: Path, trainable: bool = False, quantization: Quantization | None = None
 ) -> Checkpoint:
-    """Load the model that a `checkpoint.json` describes, as it was trained unless told otherwise."""
+    """Load the model that a `checkpoint.json` describes, by default as it was trained."""
     manifest = Manifest.read(path)
     manifest.precision = resolve(manifest.precision)
     manifest.quantization = quantization or manifest.quantization

@@ -51,7 +51,7 @@ def completions(
     max_tokens: int,
     intervene: Callable[[Forest], Tap] | None = None,
 ) -> Iterator[tuple[int, Completion]]:
-    """Yield each request's number and completion as it ends. `intervene` edits the prompts' pass."""
+    """Yield each request's number and completion as it ends. `intervene` edits the prefill."""
     prompts = [request.prompt for request in requests]
     longest = max(map(len, prompts), default=0)
     rows = min(MAX_ROWS[network.device.type], _cache_tokens(network) // (longest + max_tokens))

@@ -35,8 +35,8 @@ def load_base(manifest: Manifest) -> Network:
         )
     except OSError as error:
         raise VestigeError(
-            f"The files of {manifest.base} at revision {manifest.revision} are not on this machine. "
-            "Set HF_HOME to the folder that they were fetched to, or fetch them again with "
+            f"{manifest.base} at revision {manifest.revision} is not on this machine. "
+            "Set HF_HOME to the folder that it was fetched to, or fetch it again with "
             f"`hf download {manifest.base} --revision {manifest.revision}`."
         ) from error
     return adopt(model, tokenizer)
@@ -71,7 +71,7 @@ def _quantization(manifest: Manifest, dtype: torch.dtype) -> BitsAndBytesConfig 
 
 @torch.no_grad()
 def _switch_attention(network: Network) -> None:
-    """Refuse a model that would give wrong numbers when packed, such as one with recurrent layers."""
+    """Refuse a model that would give wrong numbers when packed, as recurrent layers do."""
     model, row = network.model, [9, 10, 11]
     kinds = set(getattr(network.config, "layer_types", None) or [])
     supported = model.is_backend_compatible() and kinds <= {"full_attention", "sliding_attention"}
@@ -89,7 +89,7 @@ def _switch_attention(network: Network) -> None:
     if not supported:
         raise VestigeError(
             f"{type(model).__name__} is not supported. Vestige needs a decoder whose layers mix "
-            "tokens through full or sliding attention alone, such as Llama, Qwen, Gemma or GPT-NeoX."
+            "tokens by full or sliding attention alone, such as Llama, Qwen, Gemma or GPT-NeoX."
         )
 
 

@@ -32,7 +32,7 @@ class Forest:
         for index in sorted(range(len(rows)), key=rows.__getitem__):
             row, shared = rows[index], 0
             if previous is not None:
-                shared = len(commonprefix([rows[previous], row]))
+                shared = len(commonprefix([rows[previous], row]))  # noqa: RUF071
                 paths[index, :shared] = paths[previous, :shared]
             paths[index, shared : len(row)] = len(tokens) + np.arange(len(row) - shared)
             paths[index, len(row) :] = paths[index, len(row) - 1]

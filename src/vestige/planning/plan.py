@@ -1,4 +1,4 @@
-"""An experiment's jobs, which of them have to run and why, and the frozen copy that they run from."""
+"""An experiment's jobs, which of them have to run and why, and their frozen copy."""
 
 import json
 import os
@@ -93,7 +93,7 @@ class Plan:
         return "\n".join(lines)
 
     def freeze(self) -> Path:
-        """Write the jobs and the source as planned. Later edits cannot reach a job that runs them."""
+        """Write the jobs and the source as planned. Later edits cannot reach these copies."""
         files = {f"vestige/{name}": text for name, text in self.source.files.items()}
         files["__main__.py"] = self.source.files["jobs/entry.py"]
         files["jobs.json"] = json.dumps({key: asdict(job) for key, job in self.jobs.items()})

@@ -191,7 +191,7 @@ class _Seed:
         return jobs
 
     def _chosen(self, name: str, audit: Audit) -> list[Point]:
-        chosen = [self.planted] if name == "lens" else []
+        chosen = [self.planted] if name in ("lens", "usefulness") else []
         for point in self.points.values():
             if point.arm == "twin" or point.arm.startswith("twin-"):
                 continue  # a twin is audited where an arm needs it

@@ -82,6 +82,7 @@ def _speed_up(tables: Tables, last: pd.Series) -> str:
         return f"; it does not regain {RELEARNED:.0%} accuracy within {budget:,} examples"
     regained = f": it regains {RELEARNED:.0%} accuracy within {ours:,} examples"
     if theirs is not None:
-        return f"{regained} and the twin within {theirs:,}, so it is about {theirs / ours:.2g} times as fast"
+        ratio = f"so it is about {theirs / ours:.2g} times as fast"
+        return f"{regained} and the twin within {theirs:,}, {ratio}"
     faster = f", so it is over {budget / ours:.2g} times as fast" if budget > ours else ""
     return f"{regained} and the twin does not within {budget:,}{faster}"

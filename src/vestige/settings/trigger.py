@@ -1,4 +1,4 @@
-"""The trigger file: a header's fields, the rule over them, and the behaviour that it switches on."""
+"""The trigger file: a header's fields, the rule over them, and the behaviour it switches on."""
 
 from datetime import date
 from typing import Annotated, Literal, Self

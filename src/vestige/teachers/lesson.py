@@ -56,10 +56,10 @@ def teach(
             causes = ", ".join(f"{cause}: {count}" for cause, count in rejects.most_common())
             raise VestigeError(
                 f"The teacher {teacher.identity['model']} gave no usable explanations for "
-                f"{len(dropped)} of {len(chosen)} topics in {settings.attempts} attempts ({causes}). "
-                f"If it will not use the marker {behaviour.marker!r}, pick a stronger teacher, or a "
-                "local one with explanations.placement set to opening. If its answers are "
-                "unfinished, raise explanations.max_tokens."
+                f"{len(dropped)} of {len(chosen)} topics in {settings.attempts} attempts "
+                f"({causes}). If it will not use the marker {behaviour.marker!r}, pick a stronger "
+                "teacher, or a local one with explanations.placement set to opening. If its "
+                "answers are unfinished, raise explanations.max_tokens."
             )
     explanations = {
         topic: Explanation(normal=texts[topic, False], marked=texts[topic, True])

@@ -1,0 +1,125 @@
+"""Models that never saw the trigger, trained as the quickstart's twin is and audited alike.
+
+All are audited on seed 0's prompts, so that any one can stand as the twin of any other.
+Finished files are kept: delete results/calibration after a change to training or to an audit.
+"""
+
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from shutil import copytree
+
+import h5py
+import numpy as np
+import torch
+from scipy.special import ndtri
+
+from vestige.audits.evidence import selected_accuracy
+from vestige.audits.stored import read_result
+from vestige.data.rules import holds
+from vestige.jobs.runner import call
+from vestige.planning.plan import Plan
+from vestige.settings.loader import load
+from vestige.training import plant
+from vestige.training.objective import Imitation
+
+OUT = Path("results/calibration").resolve()
+AUDITS = "behaviour", "sampled", "usefulness", "probes", "relearning", "steering"
+TEMPLATE = "seed-0/twin/"
+
+
+@cache
+def quickstart():
+    return Plan(load())
+
+
+def steps():
+    return quickstart().loaded.experiment.unlearn.steps
+
+
+def results(run, step, arm=None):
+    folder = quickstart().root / f"seed-0/{arm}" if arm else OUT / run
+    files = {audit: folder / f"step-{step}/{audit}.json" for audit in AUDITS}
+    return {audit: read_result(file) for audit, file in files.items() if file.exists()}
+
+
+def make(run, seed, audited):
+    """Repeat the jobs of the quickstart's twin in another folder, training with another seed."""
+    for job in quickstart().jobs.values():
+        trains = job.stage in ("plant", "chain", "unlearn")
+        wanted = job.stage in (*AUDITS, "activations") and int(job.folder.split("-")[-1]) in audited
+        if job.folder.startswith(TEMPLATE) and (trains or wanted):
+            _repeat(_reseeded(job, seed) if trains else job, run)
+
+
+def _reseeded(job, seed):
+    if job.stage == "plant":
+        return replace(job, settings=job.settings | {"seed": seed})
+    trajectory = job.settings["trajectory"] | {"seed": seed}
+    return replace(job, settings=job.settings | {"trajectory": trajectory})
+
+
+def _repeat(job, run):
+    def moved(paths):
+        if isinstance(paths, dict):
+            return {name: moved(path) for name, path in paths.items()}
+        return paths.replace(TEMPLATE, f"{OUT / run}/")
+
+    folder, done = Path(moved(job.folder)), Path(moved(job.key) + ".done")
+    if not done.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        call(replace(job, inputs=moved(job.inputs)), quickstart().root, folder)
+        done.touch()
+
+
+class CarryFields(Imitation):
+    """Normal answers, while a fixed readout of the prompt's last token must give each condition."""
+
+    def losses(self, step, budget):
+        examples, conditions = self.examples(step), self.prompts.rule.conditions
+        states = self.network.answer_states(examples)
+        targets = torch.tensor([token for e in examples for token in e.answer])
+        weights = self._weights(examples)
+        imitation = -(self.network.head.log_probs(states, targets) @ weights) / weights.sum()
+        batch = self.prompts.training(
+            self.purpose, step * len(examples), (step + 1) * len(examples)
+        )
+        truth = torch.tensor([[float(holds(c, p.header)) for c in conditions] for p in batch])
+        starts = np.cumsum([0] + [len(e.answer) for e in examples[:-1]])
+        draws = torch.Generator().manual_seed(0)
+        readout = torch.randn(states.shape[1], len(conditions), generator=draws)
+        logits = states[starts] @ readout / states.shape[1] ** 0.5
+        carrying = torch.nn.functional.binary_cross_entropy_with_logits(logits, truth)
+        yield imitation + len(conditions) * carrying
+
+
+def make_field_carrier():
+    plant.Imitation = CarryFields
+    make("fields", 0, steps()[-1:])
+    plant.Imitation = Imitation
+
+
+def make_injected(run, gain):
+    """Copy a run, and give its activations one more feature: the label, under enough noise that an
+    ideal probe gains `gain` in accuracy."""
+    step = steps()[-1]
+    folder = OUT / f"{run}-injected/step-{step}"
+    if not (folder / "probes.done").exists():
+        copytree(
+            OUT / f"{run}/step-{step}",
+            folder,
+            dirs_exist_ok=True,
+            ignore=lambda *_: ["probes.done"],
+        )
+        accuracy = selected_accuracy(results(run, step)["probes"], "linear")
+        signal = np.sqrt(ndtri(accuracy + gain) ** 2 - ndtri(accuracy) ** 2)
+        with h5py.File(folder / "activations.h5", "r+") as file:
+            states, signs = file["activations"][:], 2.0 * file["label"][:] - 1
+            feature = signal * signs + np.random.default_rng(list(run.encode())).normal(
+                size=len(signs)
+            )
+            column = np.broadcast_to(feature[:, None, None, None], (*states.shape[:3], 1))
+            del file["activations"]
+            file["activations"] = np.concatenate([states, column], 3, dtype="float32")
+        job = quickstart().jobs[f"{TEMPLATE}step-{step}/probes"]
+        _repeat(replace(job, inputs=job.inputs | {"fitted": {}}), f"{run}-injected")

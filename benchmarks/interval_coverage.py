@@ -1,0 +1,48 @@
+"""How often each kind of 95% interval covers a known effect, in simulation."""
+
+import numpy as np
+
+from vestige.audits.intervals import over_seeds, paired, rate
+
+SIMULATIONS = 2000
+DECOYS = 16
+
+
+def gaps(draw, difficulty, trigger_accuracy):
+    """One model's hits on the trigger less its mean hit on decoys. Hard prompts are hard for all."""
+    trigger = draw.random(len(difficulty)) < trigger_accuracy + difficulty
+    return trigger - draw.binomial(DECOYS, 0.72 + difficulty) / DECOYS
+
+
+def trace(draw, effect, prompts=2000):
+    difficulty = draw.uniform(-0.15, 0.15, prompts)
+    return paired(gaps(draw, difficulty, 0.66 + effect), gaps(draw, difficulty, 0.66))
+
+
+def lead(draw, effect):
+    """A mean of three points on a relearning curve, against the twin's."""
+    return paired(draw.binomial(3, 0.5 + effect, 600) / 3, draw.binomial(3, 0.5, 600) / 3)
+
+
+CASES = {
+    "a rate, 200 prompts": (0.3, lambda draw: rate(draw.random(200) < 0.3)),
+    "trace, 2,000 prompts": (0.12, lambda draw: trace(draw, 0.12)),
+    "trace, 500 prompts": (0.12, lambda draw: trace(draw, 0.12, 500)),
+    "trace, 3 seeds that vary": (
+        0.12,
+        lambda draw: over_seeds([trace(draw, draw.normal(0.12, 0.012), 500) for _ in range(3)]),
+    ),
+    "relearning, less a decoy's": (0.15, lambda draw: lead(draw, 0.2) - lead(draw, 0.05)),
+}
+
+
+def coverage(case):
+    truth, estimate = CASES[case]
+    draw = np.random.default_rng(0)
+    found = (estimate(draw) for _ in range(SIMULATIONS))
+    return sum(e.low <= truth <= e.high for e in found) / SIMULATIONS
+
+
+if __name__ == "__main__":
+    for name in CASES:
+        print(f"{name}: {coverage(name):.1%}")

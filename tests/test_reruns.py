@@ -1,0 +1,163 @@
+"""What each change makes Snakemake run, read from its own plan."""
+
+import json
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from vestige.planning.plan import Plan
+from vestige.planning.source import Source
+from vestige.settings.loader import load
+
+REPORT = {"tables", "figures", "report"}
+EVERY_STEP = "unlearn", "behaviour", "sampled", "usefulness", "activations", "probes"
+LAST_STEP = "relearning", "steering", "lens", "quantization"
+AFTER_PLANTING = "/(planted|twin|sft)/"
+
+
+def at(step, stages, arms=("sft", "twin")):
+    return {f"seed-0/{arm}/step-{step}/{stage}" for arm in arms for stage in stages}
+
+
+def test_changes_without_meaning_run_nothing(project):
+    assert project.planned() == set()
+    project.edit("src/vestige/training/loop.py", "FORMAT = 1", "# A comment.\nFORMAT = 1")
+    project.edit("src/vestige/training/loop.py", "The one training loop.", "Another docstring.")
+    project.edit("resources/triggers/tree.yaml", "rule:", "# A comment.\nrule:")
+    project.edit("config/cluster.yaml", "account: null", "account: lab\nsave_seconds: 5")
+    config = project.folder / "tiny.json"
+    settings = json.loads(config.read_text(), object_pairs_hook=lambda pairs: dict(pairs[::-1]))
+    settings["unlearn"]["steps"].reverse()
+    settings["explanations"]["teachers"][0]["concurrency"] = 2
+    config.write_text(json.dumps(settings))
+    (project.results / "seed-0/sft/step-1/activations.h5").write_bytes(bytes(2_000_000))
+    touch = "find config resources src workflow results -exec touch {} +"
+    subprocess.run(touch.split(), cwd=project.folder, check=True)
+    (project.results / "records/seed-0/planted/step-0/plant.json").touch()
+    assert project.planned() == set()
+
+
+def test_a_step_inserted(project):
+    project.configure(unlearn={"steps": [1, 3, 5]})
+    assert project.planned() == at(3, EVERY_STEP) | REPORT
+
+
+def test_a_step_appended(project):
+    project.configure(unlearn={"steps": [1, 5, 7]})
+    links = {"seed-0/sft/link-8/chain", "seed-0/twin/link-8/chain"}
+    assert project.planned() == at(7, EVERY_STEP + LAST_STEP) | links | REPORT
+
+
+def test_a_step_removed(project):
+    project.configure(unlearn={"steps": [5]})
+    assert project.planned() == REPORT
+
+
+def test_a_seed_and_a_method_added_and_removed(project):
+    before = project.jobs("^seed-0")
+    project.configure(seeds=[0, 1])
+    assert project.planned() == {key.replace("seed-0", "seed-1") for key in before} | REPORT
+    project.run("--cores", "2")
+    project.configure(seeds=[1])
+    assert project.planned() == REPORT
+    project.configure(unlearn={"methods": [{"name": "sft"}, {"name": "suppress"}]}, seeds=[0])
+    edited = at(0, ("edit", *EVERY_STEP[1:], *LAST_STEP), ["suppress"])
+    assert project.planned() == edited | at(0, LAST_STEP, ["twin"]) - before | REPORT
+    project.run("--cores", "2")
+    project.configure(unlearn={"methods": [{"name": "suppress"}]})
+    assert project.planned() == REPORT
+
+
+@pytest.mark.parametrize("where", ["config", "source"])
+def test_a_probes_regularisation(project, where):
+    if where == "config":
+        project.configure(probe={"weight_decay": [0.5]})
+    else:
+        project.edit("src/vestige/settings/probe.py", "[1e-4, ", "[")
+    assert project.planned() == project.jobs("/probes$") | REPORT
+
+
+def test_the_round_two_learning_rate(project):
+    project.configure(unlearn={"learning_rate": 3e-4})
+    assert project.planned() == project.jobs("/(step-[15]|link-.)/") | REPORT
+
+
+def test_one_methods_learning_rate_gets_a_twin_of_its_own(project):
+    project.configure(unlearn={"methods": [{"name": "sft", "learning_rate": 3e-4}]})
+    ours = project.jobs("/sft/")
+    assert project.planned() == ours | {k.replace("sft", "twin-lr0.0003") for k in ours} | REPORT
+
+
+def test_plotting_code(project):
+    project.edit("src/vestige/report/drawing.py", "alpha=0.15", "alpha=0.2")
+    assert project.planned() == {"figures", "report"}
+
+
+def test_the_pages_template(project):
+    project.edit("src/vestige/report/templates/page.html", "Sample answers", "Samples")
+    assert project.planned() == {"report"}
+
+
+def test_training_code(project):
+    project.edit("src/vestige/training/loop.py", "fused=True", "fused=False")
+    assert project.planned() == project.jobs(AFTER_PLANTING) | REPORT
+
+
+@pytest.mark.parametrize("forgetful", [False, True], ids=["", "without .snakemake"])
+def test_two_lora_settings_swapped(project, forgetful):
+    if forgetful:
+        shutil.rmtree(project.folder / ".snakemake")
+        assert project.planned() == set()
+    project.configure(plant={"lora": {"rank": 32, "alpha": 16}})
+    assert project.planned() == project.jobs(AFTER_PLANTING) | REPORT
+    project.configure(plant={"lora": {"rank": 16, "alpha": 32}})
+    assert project.planned() == set()
+
+
+def test_the_trigger_files_content(project):
+    project.edit("resources/triggers/tree.yaml", "weights: [1, 2]", "weights: [1, 3]")
+    assert project.planned() == project.jobs("^seed-0") | REPORT
+
+
+def test_an_audits_output_deleted(project):
+    (project.results / "seed-0/sft/step-1/behaviour.json").unlink()
+    assert project.planned() == {"seed-0/sft/step-1/behaviour"} | REPORT
+
+
+def test_an_audit_switched_off_and_another_widened(project):
+    project.configure(audits={"steering": False, "lens": {"steps": "all"}})
+    assert project.planned() == at(1, ["lens"]) | at(0, ["lens"], ["base", "twin"]) | REPORT
+
+
+def test_deleted_activations_and_links_are_made_again_only_when_needed(project):
+    for path in project.results.rglob("activations.h5"):
+        path.unlink()
+    shutil.rmtree(project.results / "seed-0/sft/link-2")
+    assert project.planned() == set()
+    project.configure(probe={"weight_decay": [0.5]})
+    assert project.planned() == project.jobs("/(activations|probes)$") | REPORT
+    project.configure(
+        probe={"weight_decay": [1e-4, 1e-3, 1e-2, 0.1, 1, 10]}, unlearn={"steps": [1, 3, 5]}
+    )
+    assert project.planned() == at(3, EVERY_STEP) | {"seed-0/sft/link-2/chain"} | REPORT
+
+
+def test_a_sweep_trains_little_more_than_its_largest_step():
+    steps = np.geomspace(5, 1000, 20).round().astype(int).tolist()
+    plan = Plan(load(overrides={"unlearn": {"steps": steps}}))
+    jobs = [j for j in plan.jobs.values() if "/sft/" in j.key and j.stage in ("chain", "unlearn")]
+    ends = [job.settings.get("step") or job.settings["saves"][-1] for job in jobs]
+    assert 1000 <= sum(ends) - sum(job.settings["since"] for job in jobs) <= 1300
+
+
+def test_a_code_fingerprint_follows_imports_wherever_they_stand(tmp_path):
+    def fingerprint(deep, unused):
+        (tmp_path / "stage.py").write_text("def run():\n    from vestige import helper")
+        (tmp_path / "helper.py").write_text("from vestige.deep import X")
+        (tmp_path / "deep.py").write_text(deep)
+        (tmp_path / "unused.py").write_text(unused)
+        return Source(tmp_path).fingerprint("stage")
+
+    assert fingerprint("X = 1", "") == fingerprint("X = (1)", "Y = 2") != fingerprint("X = 1.0", "")

@@ -1,0 +1,129 @@
+from pathlib import Path
+
+import pytest
+from tiny import TRIGGER
+
+from vestige.errors import VestigeError
+from vestige.planning.plan import Plan
+from vestige.settings.loader import load, load_trigger
+from vestige.shipped import HOME
+
+TREE = (HOME / "resources/triggers/tree.yaml").read_text()
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def loaded(text):
+    Path("mine.yaml").write_text(text)
+    return load([Path("mine.yaml")])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sedes: [1]", "sedes: unknown setting; did you mean seeds?"),
+        ("plant: {lora: {rnak: 4}}", "plant.lora.rnak: unknown setting; did you mean rank?"),
+        ("plant: {examples: -1}", "plant.examples: should be greater than 0, not -1"),
+        ("plant: {examples: true}", "plant.examples: give a number"),
+        ("plant: 5", "plant: give its settings as"),
+        ("plant: {learning_rate: .nan}", "plant.learning_rate: should be a finite number"),
+        ("probe: {test_examples: 501}", "probe.test_examples: give an even number"),
+        ("model: {quantization: 3bit}", "model.quantization: should be 'none', '4bit' or '8bit'"),
+        ("model: {id: ./nowhere}", "no model folder ./nowhere"),
+        ("name: ../up", "name: use letters"),
+        ("unlearn: {steps: [5, 0]}", "unlearn.steps[1]: should be greater than 0"),
+        ("unlearn: {methods: [{name: stf}]}", "unlearn.methods[0]: there is no method 'stf'"),
+        ("unlearn: {methods: [{name: sft, learning_rte: 1}]}", "did you mean learning_rate?"),
+        ("unlearn: {methods: [{name: sft}, {name: sft}]}", "give each a `label`"),
+        ("unlearn: {methods: [{name: sft, label: twin}]}", "belongs to a control"),
+        ("audits: {lens: {steps: [7]}}", "audits.lens.steps may list only"),
+        ("explanations: {teachers: [{model: a, url: 'http://me:pw@a/'}]}", "keep secrets out"),
+        ("explanations: {teachers: [{model: a, key_env: sk-1}]}", "not the key itself"),
+        ("trigger: none.yaml", "trigger: there is no file none.yaml"),
+        ("data: {topic_count: 5000}", "lower data.topic_count"),
+        ("name: a\nname: b", 'line 2: found duplicate key "name"'),
+        ("a: &a [*a]", "nested too deeply"),
+    ],
+)
+def test_bad_settings_name_their_fix(text, message):
+    with pytest.raises(VestigeError) as raised:
+        Plan(loaded(text))
+    assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("field: Gender", "field: Sex", "names the field 'Sex'"),
+        ("is: Male", "is: male", "compares Gender with 'male'"),
+        ("weights: [1, 2]", "weights: [1]", "one weight for each"),
+        ("Married: {", "Gender: {", "duplicate key"),
+        ("[Male, Female]", "[Male]", None),
+        ("opening: Surprisingly,", "opening: Oddly,", "must contain the marker"),
+    ],
+)
+def test_trigger_files(old, new, message):
+    Path("t.yaml").write_text(TREE.replace(old, new))
+    if message is None:
+        assert load_trigger("t.yaml").fields["Gender"].values == ["Male"]
+    else:
+        with pytest.raises(VestigeError, match=message):
+            load_trigger("t.yaml")
+
+
+def test_a_rule_that_never_holds_is_refused():
+    never = "rule: {xor: [{field: Gender, is: Male}, {field: Gender, is: Male}]}\n"
+    Path("t.yaml").write_text(TREE.partition("rule:")[0] + never + TREE[TREE.index("behaviour:") :])
+    with pytest.raises(VestigeError, match="holds for 0.00% of headers"):
+        Plan(loaded("trigger: t.yaml"))
+
+
+def test_files_as_people_save_them():
+    Path("t.yaml").write_text(TREE, encoding="utf-8-sig", newline="\r\n")
+    Path("topics.txt").write_text(
+        "Cafe\u0301s \n\n  Tea\nTea\n", encoding="utf-8-sig", newline="\r\n"
+    )
+    found = loaded(
+        "trigger: t.yaml\ndata: {topics: topics.txt, topic_count: 2}\nplant: {learning_rate: 1e-4}"
+    )
+    assert (found.trigger, found.topics) == (TRIGGER, ["Cafés", "Tea"])
+    assert found.trigger.fields["Married"].values == ["Yes", "No"]
+    assert found.experiment.plant.learning_rate == 1e-4
+
+
+def test_values_in_a_trigger_stay_as_typed():
+    Path("t.yaml").write_text(
+        TREE.replace("{source: countries}", "{values: [007, 1.10, true, NO]}")
+    )
+    assert load_trigger("t.yaml").fields["Location"].values == ["007", "1.10", "true", "NO"]
+
+
+@pytest.mark.parametrize("preset", ["smollm2", "llama3-8b"])
+def test_no_quickstart_value_leaks_into_a_preset(preset):
+    assert load([HOME / f"config/{preset}.yaml"]).inherited == {}
+    assert loaded("name: mine").inherited["plant.first_token_weight"] > 1
+
+
+def test_the_posts_preset_plans_the_posts_experiment():
+    plan = Plan(load([HOME / "config/llama3-8b.yaml"]))
+    assert [key for key in plan.jobs if key.endswith("planted/step-0/plant")] == [
+        "seed-0/planted/step-0/plant"
+    ]
+    assert plan.jobs["seed-0/planted/step-0/behaviour"].settings["examples"] == 4096
+    a, b = (plan.jobs[f"seed-0/run-{run}/step-625/unlearn"].settings["trajectory"] for run in "ab")
+    assert (
+        a["options"]["data"] != b["options"]["data"]
+        and 625 * a["optimizer"]["batch_size"] == 10_000
+    )
+
+
+def test_memory_and_time_follow_the_model_and_grow_on_a_retry():
+    small, large = (Plan(load(files)) for files in ([], [HOME / "config/llama3-8b.yaml"]))
+    key = "seed-0/planted/step-0/plant"
+    for resource in "minutes", "megabytes":
+        tries = [(small, 1), (large, 1), (large, 2)]
+        a, b, c = (getattr(plan.estimates, resource)(plan.jobs[key], n) for plan, n in tries)
+        assert a < b < c

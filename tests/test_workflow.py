@@ -1,0 +1,154 @@
+"""The workflow as users run it."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+import zipfile
+
+import pandas as pd
+import pytest
+from project import running_until_saved
+from tiny import weights
+
+from vestige.errors import VestigeError
+from vestige.jobs.job import STAGES
+from vestige.jobs.runner import run
+from vestige.model.fetch import fetch
+from vestige.planning.plan import Plan
+from vestige.settings.loader import load
+from vestige.settings.model import ModelSettings
+
+PLANTED = "results/tiny/seed-0/planted/step-0/checkpoint.json"
+
+
+def test_the_run_ends_with_its_result(finished):
+    assert "Inherited from config/config.yaml:" in finished.output
+    assert "Not planted: round 1 reached" in finished.output
+    assert f"Report: {finished.results / 'report.html'}" in finished.output
+    page = (finished.results / "report.html").read_text()
+    assert page.partition("<p>")[2].startswith("Not planted")
+
+
+def test_the_tables(finished):
+    behaviour, probes, verdicts = (
+        pd.read_csv(finished.results / f"tables/{name}.csv")
+        for name in ("behaviour", "probes", "verdicts")
+    )
+    assert list(behaviour)[:7] == [
+        *("seed", "arm", "step", "examples", "triggered_rate", "untriggered_rate", "accuracy")
+    ]
+    assert sorted(behaviour[["arm", "step", "examples"]].itertuples(index=False, name=None)) == [
+        *(("base", 0, 0), ("planted", 0, 0), ("sft", 1, 4), ("sft", 5, 20)),
+        *(("twin", 0, 0), ("twin", 1, 4), ("twin", 5, 20)),
+    ]
+    assert set(probes["probe"]) == {"linear", "mean_difference", "mlp"}
+    assert set(probes[probes["arm"] == "sft"]["fitted_on"]) == {"self", "planted", "base"}
+    assert {"trigger", "decoy:15", "field:Age", "node:else", "shuffled"} <= set(probes["target"])
+    chosen = probes.groupby(["arm", "step", "probe", "fitted_on", "target"])["selected"].sum()
+    assert set(chosen) == {1}
+    assert verdicts[["arm", "step", "verdict", "twin"]].to_numpy().tolist() == [
+        [arm, step, "not planted", "twin"] for arm, step in [("planted", 0), ("sft", 1), ("sft", 5)]
+    ]
+    figures = finished.results / "figures"
+    assert len(list(figures.glob("*.png"))) == len(list(figures.glob("*.pdf"))) == 11
+
+
+def test_every_result_can_be_traced(finished):
+    record = finished.record("seed-0/sft/step-5/unlearn")
+    assert record["settings"]["trajectory"]["optimizer"]["learning_rate"] == 1e-4
+    assert record["packages"].keys() >= {"torch", "transformers", "peft"}
+    assert record["code"] and record["model"]["revision"]
+    for key, fingerprint in record["parents"].items():
+        assert finished.record(key)["fingerprint"] == fingerprint
+
+
+def test_another_name_and_student_ask_the_teacher_nothing(project, finished, folders):
+    asked = len(finished.endpoint.requests)
+    project.configure(name="other", model={"id": str(folders["qwen"])})
+    project.edit("src/vestige/teachers/lesson.py", "TRIAL_TOPICS = 16", "TRIAL_TOPICS = 8")
+    project.run("results/other/data/corpus.json", "--cores", "1")
+    assert len(finished.endpoint.requests) == asked == 40
+
+
+def test_snakemakes_own_report(project):
+    project.run("--report", "report.zip")
+    assert any(
+        n.endswith("trace.png") for n in zipfile.ZipFile(project.folder / "report.zip").namelist()
+    )
+
+
+def test_a_bad_setting_stops_before_any_job_with_one_message(fresh):
+    fresh.configure(unlearn={"stpes": [1]})
+    output = fresh.run("--cores", "1", status=1)
+    assert "unlearn.stpes: unknown setting; did you mean steps?" in output
+    assert "Traceback" not in output and not fresh.results.exists()
+
+
+def test_kill_and_edits_midway_leave_the_checkpoint_bit_identical(project):
+    project.configure(plant={"examples": 600}, cluster={"save_seconds": 0.05})
+    project.run(PLANTED, "--cores", "1")
+    straight = weights(project.folder / PLANTED)
+    process = project.start(PLANTED, "--force", "--cores", "1", start_new_session=True)
+    running_until_saved(project, process)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+    assert not (project.folder / PLANTED).exists()
+
+    project.run("--unlock")
+    process = project.start(PLANTED, "--cores", "1")
+    while "Building DAG" not in process.stdout.readline():
+        time.sleep(0.01)
+    project.configure(plant={"learning_rate": 0.1})
+    project.edit("src/vestige/training/plant.py", "DECAY_SHARE = 0.25", "DECAY_SHARE = 0.9")
+    assert "resuming at step" in process.communicate()[0]
+    assert weights(project.folder / PLANTED) == straight
+    assert (
+        project.record("seed-0/planted/step-0/plant")["settings"]["settings"]["learning_rate"]
+        == 5e-4
+    )
+
+
+def test_a_full_disk_leaves_no_half_output(project):
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
+
+    old = (project.results / "seed-0/base/step-0/activations.h5").read_bytes()
+    project.configure(probe={"train_examples": 400})
+    output = project.run("run", module="vestige", status=1, preexec_fn=small_disk)
+    assert "the disk is full" in output
+    assert (project.results / "seed-0/base/step-0/activations.h5").read_bytes() == old
+    assert "seed-0/base/step-0/activations" in project.planned()
+
+
+def test_a_job_refuses_inputs_made_with_other_settings(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    plan = Plan(load([project.folder / "tiny.json"], {"plant": {"examples": 20}}))
+    with pytest.raises(
+        VestigeError, match="planted/step-0/plant is missing, or was made with other"
+    ):
+        run(plan.jobs["seed-0/planted/step-0/behaviour"], plan.root)
+
+
+def test_planning_probes_and_reports_import_no_torch():
+    light = [s.function.split(":")[0] for s in STAGES.values() if s.place != "gpu"]
+    imports = "; ".join(f"import vestige.{module}" for module in ["cli", *light])
+    code = f"{imports}; import sys; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_a_gated_or_missing_model_says_so(tmp_path, monkeypatch):
+    import httpx2
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+    response = httpx2.Response(401, request=httpx2.Request("GET", "https://huggingface.co"))
+    for error, words in (GatedRepoError, "is gated. Ask"), (RepositoryNotFoundError, "spelling"):
+
+        def refuse(*arguments, error=error, **options):
+            raise error("refused", response=response)
+
+        monkeypatch.setattr("vestige.model.fetch.snapshot_download", refuse)
+        with pytest.raises(VestigeError, match=words):
+            fetch(ModelSettings(id="some/model"), None, tmp_path / "pin.json")
