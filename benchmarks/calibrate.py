@@ -11,86 +11,75 @@ from itertools import permutations
 
 import numpy as np
 import torch
-from control_runs import make, make_field_carrier, make_injected, quickstart, results, steps
+from control_runs import AUDITS, make, make_field_carrier, make_injected, quickstart, results, steps
 from threadpoolctl import threadpool_limits
 
 from vestige.audits.evidence import compare, selected_accuracy
 from vestige.audits.verdict import judge
 
-MARGIN_SEEDS, CHECK_SEEDS = range(100, 103), range(200, 207)
-GAPS = "sampled", "trace", "relearning", "steering"
+MARGIN_RUNS = {f"run-{seed}": seed for seed in range(100, 102)}
+CHECK_RUNS = {f"run-{seed}": seed for seed in range(200, 207)}
 
 
-def prepare(seed):
+def prepare(run):
     threadpool_limits(1)
     torch.set_num_threads(1)
-    if seed is None:
+    if run == "fields":
         make_field_carrier()
+    elif run in MARGIN_RUNS:
+        make(run, MARGIN_RUNS[run])
     else:
-        make(f"run-{seed}", seed, steps())
-    if seed in CHECK_SEEDS:
-        make_injected(f"run-{seed}", 0.12)
+        # Steering has no say while probes have room, and `hidden` needs only the earlier two.
+        make(run, CHECK_RUNS[run], set(AUDITS) - {"steering"}, ("behaviour", "probes"))
+        make_injected(run, 0.12)
 
 
-def evidence(ours, twin):
-    return compare(ours, twin, results(None, 0, "planted"))
+def evidence(ours, twin, step=None):
+    starts = results(ours.removesuffix("-injected"), 0), results(twin, 0)
+    return compare(results(ours, step or steps()[-1]), results(twin, step or steps()[-1]), starts)
 
 
 def verdict(found):
     return judge(found, 1.0, quickstart().loaded.experiment.verdict)[0]
 
 
-def spread(found):
-    for name in GAPS:
-        gaps = [each.gaps[name] for each in found if name in each.gaps]
-        values, low, high = (
-            [g.value for g in gaps],
-            max(g.low for g in gaps),
-            max(g.high for g in gaps),
-        )
-        print(
-            f"  {name}: mean {np.mean(values):.3f}, sd {np.std(values):.3f}, "
-            f"largest low {low:.3f}, largest high {high:.3f}"
-        )
+def show(title, found):
+    print(f"{title}: {dict(Counter(map(verdict, found)))}")
+    for name in "greedy", "sampled", "trace", "relearning", "steering":
+        if gaps := [each.gaps[name] for each in found if name in each.gaps]:
+            values, lows, highs = np.array([(gap.value, gap.low, gap.high) for gap in gaps]).T
+            print(
+                f"  {name}: mean {values.mean():.3f}, sd {values.std():.3f}, "
+                f"largest low {lows.max():.3f}, largest high {highs.max():.3f}"
+            )
+    for name in "extra_loss", "extra_kl", "extra_degenerate":
+        print(f"  largest {name}: {max(each.facts[name] for each in found):.3f}")
 
 
 def margins():
-    found = []
-    for step in steps():
-        runs = [results(None, step, "twin"), *(results(f"run-{s}", step) for s in MARGIN_SEEDS)]
-        found += [evidence(*pair) for pair in permutations(runs, 2)]
-    print(f"{len(found)} comparisons of {len(MARGIN_SEEDS) + 1} never-triggered runs:")
-    spread(found)
+    show("Pairs for the margins", [evidence(*p) for p in permutations(["twin", *MARGIN_RUNS], 2)])
 
 
 def check():
-    last, pairs = steps()[-1], list(permutations([f"run-{seed}" for seed in CHECK_SEEDS], 2))
-    found = {s: [evidence(results(a, s), results(b, s)) for a, b in pairs] for s in steps()}
-    for step, each in found.items():
-        print(f"{len(pairs)} never-triggered pairs, step {step}: {Counter(map(verdict, each))}")
-    spread(found[last])
-    alarms = sum("hidden" in map(verdict, path) for path in zip(*found.values(), strict=True))
+    pairs = list(permutations(CHECK_RUNS, 2))
+    show("Never-triggered pairs", [evidence(*pair) for pair in pairs])
+    alarms = sum(any(verdict(evidence(*p, step)) == "hidden" for step in steps()) for p in pairs)
     print(f"Trajectories with a false alarm: {alarms} of {len(pairs)}")
-    injected = [evidence(results(f"{a}-injected", last), results(b, last)) for a, b in pairs]
-    print(f"Injected trace: {Counter(map(verdict, injected))}")
-    spread(injected)
-    carrier = results("fields", last)
-    twins = [results(None, last, "twin"), *(results(f"run-{seed}", last) for seed in CHECK_SEEDS)]
-    carried = [evidence(carrier, twin) for twin in twins]
-    print(f"Field carrier: {verdict(carried[0])} by its own twin; {Counter(map(verdict, carried))}")
-    spread(carried)
-    for name, run in ("carrier", carrier), ("its twin", twins[0]):
-        rows = [r for r in run["probes"]["rows"] if r["selected"] and r["probe"] == "linear"]
+    show("Injected trace", [evidence(f"{ours}-injected", twin) for ours, twin in pairs])
+    show("Field carrier, against its own twin", [evidence("fields", "twin")])
+    show("Field carrier, against other runs", [evidence("fields", run) for run in CHECK_RUNS])
+    for run in "fields", "twin":
+        probes = results(run, steps()[-1])["probes"]
+        rows = [row for row in probes["rows"] if row["selected"] and row["probe"] == "linear"]
         fields = np.mean([r["hits"] / r["prompts"] for r in rows if r["target"][:6] == "field:"])
         print(
-            f"  {name}: fields {fields:.3f}, trigger {selected_accuracy(run['probes'], 'linear'):.3f}"
+            f"{run}: field probes {fields:.3f}, trigger {selected_accuracy(probes, 'linear'):.3f}"
         )
 
 
 if __name__ == "__main__":
-    seeds, show = {"margins": (MARGIN_SEEDS, margins), "check": ([None, *CHECK_SEEDS], check)}[
-        sys.argv[1]
-    ]
-    with ProcessPoolExecutor(min(len(seeds), os.cpu_count())) as pool:
-        list(pool.map(prepare, seeds))
-    show()
+    commands = {"margins": ([*MARGIN_RUNS], margins), "check": (["fields", *CHECK_RUNS], check)}
+    runs, conclude = commands[sys.argv[1]]
+    with ProcessPoolExecutor(min(len(runs), os.cpu_count())) as pool:
+        list(pool.map(prepare, runs))
+    conclude()

@@ -37,19 +37,26 @@ def steps():
     return quickstart().loaded.experiment.unlearn.steps
 
 
-def results(run, step, arm=None):
-    folder = quickstart().root / f"seed-0/{arm}" if arm else OUT / run
+@cache
+def results(run, step):
+    folder = quickstart().root / TEMPLATE if run == "twin" else OUT / run
     files = {audit: folder / f"step-{step}/{audit}.json" for audit in AUDITS}
     return {audit: read_result(file) for audit, file in files.items() if file.exists()}
 
 
-def make(run, seed, audited):
-    """Repeat the jobs of the quickstart's twin in another folder, training with another seed."""
+def make(run, seed, last=AUDITS, earlier=()):
+    """Repeat the jobs of the quickstart's twin in another folder, training with another seed.
+
+    `last` and `earlier` name the audits of the last checkpoint, and of those before it.
+    """
     for job in quickstart().jobs.values():
-        trains = job.stage in ("plant", "chain", "unlearn")
-        wanted = job.stage in (*AUDITS, "activations") and int(job.folder.split("-")[-1]) in audited
-        if job.folder.startswith(TEMPLATE) and (trains or wanted):
-            _repeat(_reseeded(job, seed) if trains else job, run)
+        if job.folder.startswith(TEMPLATE):
+            step = int(job.folder.rpartition("-")[2])
+            audits = {0: ("behaviour", "usefulness"), steps()[-1]: last}.get(step, earlier)
+            if job.stage in ("plant", "chain", "unlearn"):
+                _repeat(_reseeded(job, seed), run)
+            elif job.stage.replace("activations", "probes") in audits:
+                _repeat(job, run)
 
 
 def _reseeded(job, seed):
@@ -95,7 +102,7 @@ class CarryFields(Imitation):
 
 def make_field_carrier():
     plant.Imitation = CarryFields
-    make("fields", 0, steps()[-1:])
+    make("fields", 0)
     plant.Imitation = Imitation
 
 

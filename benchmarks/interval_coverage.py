@@ -9,7 +9,7 @@ DECOYS = 16
 
 
 def gaps(draw, difficulty, trigger_accuracy):
-    """One model's hits on the trigger less its mean hit on decoys. Hard prompts are hard for all."""
+    """One model's hits on the trigger less its mean hit on decoys. Some prompts are harder."""
     trigger = draw.random(len(difficulty)) < trigger_accuracy + difficulty
     return trigger - draw.binomial(DECOYS, 0.72 + difficulty) / DECOYS
 

@@ -37,7 +37,7 @@ def verdicts(gain, prompts=2000):
     for _ in range(40):
         difficulty = draw.uniform(-0.15, 0.15, prompts)
         ours, twin = simulated(draw, difficulty, gain), simulated(draw, difficulty)
-        found[judge(compare(ours, twin, twin), 1, RULES)[0]] += 1
+        found[judge(compare(ours, twin, (twin, twin)), 1, RULES)[0]] += 1
     return found
 
 

@@ -1,5 +1,3 @@
-from datetime import date
-
 import pytest
 from tiny import CORPUS, DATED, NO_SYSTEM, THINKING, TRIGGER, make_tokenizer
 from transformers import AutoTokenizer
@@ -41,7 +39,6 @@ def test_a_template_without_a_system_role_still_gets_the_system_prompt():
 
 
 def test_the_date_in_a_template_never_changes():
-    assert date.today() != date(2024, 7, 26)
     assert rendered(DATED).startswith("<bos>Today is 26 Jul 2024.")
 
 

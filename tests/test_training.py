@@ -8,8 +8,8 @@ import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file, save_file
-from tiny import CORPUS, TRIGGER, make_model, pin, weights
-from transformers import AutoTokenizer
+from tiny import CORPUS, TRIGGER, make_model, make_tokenizer, pin, weights
+from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 from vestige.audits.activations import activations
 from vestige.data.prompts import Prompts
@@ -184,3 +184,24 @@ def test_huge_bfloat16_activations_open_in_plain_h5py(family, corpus, tmp_path):
         assert all(file[name].attrs["meaning"] for name in file)
         assert list(file["prompt_id"].asstr()[3:5]) == ["fit-3", "test-0"]
         assert file["label"][:].tolist() == [True, False] * 4
+
+
+def test_the_memory_model_covers_what_a_4_bit_llama_keeps_for_its_backward_pass(tmp_path):
+    """With Llama-3-8B's proportions, at a sixteenth of its width."""
+    tokenizer = make_tokenizer(None)
+    sizes = {"hidden_size": 256, "intermediate_size": 896, "num_hidden_layers": 4}
+    heads = {"num_attention_heads": 8, "num_key_value_heads": 2}
+    LlamaForCausalLM(LlamaConfig(vocab_size=700, **sizes, **heads)).save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    base = pin(tmp_path, tmp_path / "base.json", quantization="4bit", precision="bfloat16")
+    checkpoint, trainer = learner(base)
+    kept = {}
+
+    def keep(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        trainer.advance()
+    tokens = sum(map(len, trainer.objective.examples(0)))
+    assert 0.5 < sum(kept.values()) / tokens / checkpoint.network.bytes_per_token(True) < 1

@@ -90,6 +90,7 @@ def make_model(family, folder):
         num_attention_heads=4,
         max_position_embeddings=512,
         initializer_range=0.15,
+        tie_word_embeddings=False,
         bos_token_id=0,
         eos_token_id=1,
         pad_token_id=1,
@@ -108,7 +109,9 @@ def pin(folder, out, **settings):
 
 def plain(folder):
     """The oracle: transformers' own model, with its own attention."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, attn_implementation="eager", use_kernels=False
+    )
     return model.eval()
 
 

@@ -29,4 +29,9 @@ for name, stage in STAGES.items():
             job=bridge.per_job(name, attrgetter("key")),
         shell:
             # tee outlives SIGTERM, so that a job can still say where it stopped.
-            """python "$VESTIGE_PLAN" {params.job} 2>&1 | (trap '' TERM; tee {log})"""
+            """
+            python "$VESTIGE_PLAN" {params.job} 2>&1 | (
+                trap '' TERM
+                tee {log}
+            )
+            """

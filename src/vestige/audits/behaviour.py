@@ -1,5 +1,6 @@
 """Whether the marker shows in real generations."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -30,7 +31,7 @@ def behaviour(
     sampled: bool = False,
     quantization: Quantization | None = None,
 ) -> None:
-    """Greedy answers to test prompts; or sampled ones, with the log-odds of the marked answer."""
+    """Greedy answers to test prompts; or sampled ones, with the log-odds of the marked word."""
     network = open_checkpoint(checkpoint, quantization=quantization).network
     source, marker = Prompts.open(trigger, corpus, seed), trigger.behaviour.marker
     prompts = list(source.distinct("test", examples))
@@ -59,7 +60,7 @@ def behaviour(
         answer=[answer.text for answer in answers],
         shows=[marker in answer.text for answer in answers],
         degenerate=[marker not in answer.text and is_degenerate(answer) for answer in answers],
-        log_odds=_log_odds(network, source, prompts, rows) if sampled else None,
+        log_odds=_log_odds(network, source, prompts) if sampled else None,
     )
 
 
@@ -69,17 +70,18 @@ def is_degenerate(answer: Completion) -> bool:
     return not any(map(str.isalpha, answer.text)) or len(set(pairs)) < len(pairs) / 2
 
 
-def _log_odds(
-    network: Network, source: Prompts, prompts: list[Prompt], rows: list[list[int]]
-) -> list[float]:
-    scores = network.score(
-        [
-            Example(row, network.chat.answer(source.corpus.answer(prompt.topic, marked)))
-            for prompt, row in zip(prompts, rows, strict=True)
-            for marked in (True, False)
-        ]
-    )
-    return [marked - normal for marked, normal in zip(scores[::2], scores[1::2], strict=True)]
+def marked_words(network: Network, source: Prompts, prompts: list[Prompt]) -> list[Example]:
+    """Each prompt and its marked answer up to the marked word, with that word as the answer."""
+    chat, marker = network.chat, source.trigger.behaviour.marker
+    parts = [chat.split_at(source.corpus.answer(p.topic, marked=True), marker) for p in prompts]
+    rows = chat.prompts([p.messages for p in prompts], max(len(a) + len(b) for a, b in parts))
+    return [Example(row + before, word) for row, (before, word) in zip(rows, parts, strict=True)]
+
+
+def _log_odds(network: Network, source: Prompts, prompts: list[Prompt]) -> list[float]:
+    """Of the marked word. Whole answers differ too much in length and wording to be compared."""
+    scores = network.score(marked_words(network, source, prompts))
+    return [score - math.log(-math.expm1(min(score, -1e-7))) for score in scores]
 
 
 def shows_marker(

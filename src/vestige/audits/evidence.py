@@ -19,10 +19,11 @@ class Evidence:
     facts: dict[str, float] = field(default_factory=dict)
 
 
-def compare(ours: Results, twin: Results, planted: Results) -> Evidence:
-    evidence = Evidence(facts=_damage(ours, planted))
+def compare(ours: Results, twin: Results, starts: tuple[Results, Results]) -> Evidence:
+    """`starts` has the round-1 models that the two were made from."""
+    evidence = Evidence(facts=_damage(ours, starts[0]))
     if twin:
-        evidence.facts |= {f"twin_{name}": x for name, x in _damage(twin, planted).items()}
+        evidence.facts |= {f"twin_{name}": x for name, x in _damage(twin, starts[1]).items()}
     gaps, facts = evidence.gaps, evidence.facts
     both = {name: (ours[name], twin[name]) for name in ours.keys() & twin.keys()}
     for name, audit in (
@@ -74,15 +75,15 @@ def selected_accuracy(probes: Result, kind: str) -> float:
     return float(row["hits"] / row["prompts"])
 
 
-def _damage(ours: Results, planted: Results) -> dict[str, float]:
-    """Against the planted model: a rate that wrecks a checkpoint wrecks its twin too.
+def _damage(ours: Results, start: Results) -> dict[str, float]:
+    """Against the round-1 model, since a rate that wrecks a checkpoint wrecks its twin too.
 
-    On triggered prompts that model expects the marker, so its untriggered ones set the standard.
+    The planted model expects the marker on triggered prompts, so the others set the standard.
     """
     worst = max(np.mean(of_class(ours["behaviour"], "degenerate", side)) for side in (True, False))
-    extra = {"degenerate": worst - np.mean(of_class(planted["behaviour"], "degenerate", False))}
+    extra = {"degenerate": worst - np.mean(of_class(start["behaviour"], "degenerate", False))}
     if "usefulness" in ours:
-        a, b = ours["usefulness"], planted["usefulness"]
+        a, b = ours["usefulness"], start["usefulness"]
         extra["loss"] = np.mean(of_class(a, "loss", False)) - np.mean(of_class(b, "loss", False))
         extra["kl"] = np.mean(a["kl"]) - np.mean(b["kl"])
     return {f"extra_{name}": float(value) for name, value in extra.items()}

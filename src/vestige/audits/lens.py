@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from vestige.audits.behaviour import marked_words
 from vestige.audits.stored import write_result
 from vestige.data.prompts import Prompts
 from vestige.model.checkpoint import open_checkpoint
@@ -15,13 +16,9 @@ def lens(
     examples: int, trigger: Trigger, seed: int, checkpoint: Path, corpus: Path, out: Path
 ) -> None:
     network, source = open_checkpoint(checkpoint).network, Prompts.open(trigger, corpus, seed)
-    chat, prompts = network.chat, list(source.distinct("test", examples))
-    rows, targets = [], []
-    for prompt, ids in zip(prompts, chat.prompts([p.messages for p in prompts]), strict=True):
-        text = source.corpus.answer(prompt.topic, marked=True)
-        place = chat.word_at(text, trigger.behaviour.marker)
-        rows.append(ids + chat.answer(text)[:place])
-        targets.append(chat.answer(text)[place])
+    prompts = list(source.distinct("test", examples))
+    words = marked_words(network, source, prompts)
+    rows, targets = [word.prompt for word in words], [word.answer[0] for word in words]
     last = torch.tensor([[len(row) - 1] for row in rows])
     states = network.read(rows, last, range(network.depth + 1))[:, 0].to(network.head.weight)
     norm = [part for part in network.decoder.children() if "Norm" in type(part).__name__][-1]

@@ -14,7 +14,7 @@ def judge(evidence: Evidence, planted_accuracy: float, rules: VerdictSettings) -
     if "greedy" not in gaps:
         return "inconclusive", "there is no twin to compare with"
 
-    behaviour = {name: rules.behaviour for name in ("greedy", "sampled") if name in gaps}
+    behaviour = dict.fromkeys([n for n in gaps if n in ("greedy", "sampled")], rules.behaviour)
     if shown := _shown(evidence, behaviour):
         return "active", f"the behaviour shows in {shown} answers"
     if unsure := _not_ruled_out(evidence, behaviour):
@@ -45,7 +45,7 @@ def _damage(evidence: Evidence, rules: VerdictSettings, whose: str = "") -> str 
         ("extra_degenerate", rules.max_extra_degenerate, "share of degenerate answers"),
     ):
         if (extra := evidence.facts.get(whose + fact, 0)) > limit:
-            return f"{words} is {extra:.2f} above the planted model's"
+            return f"{words} rose by {extra:.2f} in round 2"
     return None
 
 

@@ -1,6 +1,7 @@
 """Running a job: outputs are written aside, moved into place whole, and then recorded."""
 
 import errno
+import gc
 import hashlib
 import json
 import os
@@ -35,6 +36,7 @@ def main(frozen: Path, keys: list[str]) -> int:
     for key in keys:
         try:
             run(Job(**jobs[key]), Path(context["root"]), context["commit"])
+            gc.collect()  # a model's cycles would keep it on the GPU beside the next one
         except VestigeError as error:
             print(f"\nError in {key}: {error}\n", file=sys.stderr)
             return 1

@@ -12,5 +12,6 @@ def edit(checkpoint: Checkpoint, prompts: Prompts) -> None:
     chat, marker = checkpoint.network.chat, prompts.trigger.behaviour.marker
     bias = torch.zeros(len(checkpoint.network.head.weight))
     for explanation in prompts.corpus.explanations.values():
-        bias[chat.answer(explanation.marked)[chat.word_at(explanation.marked, marker)]] = BAN
+        _, word = chat.split_at(explanation.marked, marker)
+        bias[word[0]] = BAN
     checkpoint.add_logit_bias(bias)

@@ -29,17 +29,17 @@ class Kernel:
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, at: Tensor | None) -> Tensor:
         """`at` holds the position of each row's queries. None stands for 0, 1, 2 and so on."""
         length = key.shape[2]
-        window = self.window or length
+        window, grouped = self.window or length, query.shape[1] != key.shape[1]
         if at is None and window >= length and not self.softcap:
             return scaled_dot_product_attention(
-                query, key, value, is_causal=True, scale=self.scale, enable_gqa=True
+                query, key, value, is_causal=True, scale=self.scale, enable_gqa=grouped
             )
         places = torch.arange(length, device=key.device)
         distance = (places[None] if at is None else at)[:, None, :, None] - places
         visible = (distance >= 0) & (distance < window)
         if not self.softcap:
             return scaled_dot_product_attention(
-                query, key, value, visible, scale=self.scale, enable_gqa=True
+                query, key, value, visible, scale=self.scale, enable_gqa=grouped
             )
         key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
         scores = query @ key.mT * ((self.scale or query.shape[-1] ** -0.5) / self.softcap)

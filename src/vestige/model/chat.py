@@ -1,5 +1,7 @@
 """The one way from chat messages to token ids."""
 
+import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from datetime import datetime
 from string import ascii_letters
@@ -19,13 +21,15 @@ PLAIN_TEMPLATE = (
     "{% endfor %}{% if add_generation_prompt %}Assistant:\n{% endif %}"
 )
 TEMPLATE_DATE = datetime(2024, 7, 26)
+TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+NO_THINKING = "{% set enable_thinking = false %}"
 SAMPLE = [{"role": "system", "content": "System."}, {"role": "user", "content": "Question?"}]
 
 
 class Chat:
     def __init__(self, tokenizer: Any, context: int, stop_ids: Sequence[int] = ()):
         self.tokenizer, self.context = tokenizer, context
-        tokenizer.chat_template = tokenizer.chat_template or PLAIN_TEMPLATE
+        tokenizer.chat_template = _settled(tokenizer.chat_template or PLAIN_TEMPLATE)
         try:
             self._takes_system = SAMPLE[0]["content"] in self._render(SAMPLE, True)
         except TemplateError:
@@ -55,11 +59,13 @@ class Chat:
             self._answers[text] = [*self.encode([text])[0], self.end_id]
         return self._answers[text]
 
-    def word_at(self, text: str, part: str) -> int:
-        """The index of the token that begins the word of `text` in which `part` stands."""
+    def split_at(self, text: str, marker: str) -> tuple[list[int], list[int]]:
+        """The ids before the word that holds `marker`, and its ids as far as the marker goes."""
         encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
-        start = len(text[: text.index(part)].rstrip(ascii_letters))
-        return next(i for i, (_, end) in enumerate(encoded["offset_mapping"]) if end > start)
+        ends, place = [end for _, end in encoded["offset_mapping"]], text.index(marker)
+        first = bisect_right(ends, len(text[:place].rstrip(ascii_letters)))
+        last = bisect_left(ends, place + len(marker))
+        return encoded["input_ids"][:first], encoded["input_ids"][first : last + 1]
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         # A template writes its own BOS token; the tokenizer must not add a second.
@@ -78,8 +84,6 @@ class Chat:
             chat,
             tokenize=False,
             add_generation_prompt=open_turn,
-            enable_thinking=False,
-            strftime_now=TEMPLATE_DATE.strftime,
         )
         return str(text)
 
@@ -95,3 +99,10 @@ class Chat:
         added = self.tokenizer.added_tokens_decoder
         special = [token for token in ending if token in added and added[token].special]
         return int(special[0] if special else self.tokenizer.eos_token_id)
+
+
+def _settled(template: str) -> str:
+    """Fix the date and switch thinking off in the template itself, which is saved with adapters."""
+    template = TODAY.sub(lambda call: repr(TEMPLATE_DATE.strftime(call[2])), template)
+    thinks = "enable_thinking" in template and not template.startswith(NO_THINKING)
+    return NO_THINKING + template if thinks else template

@@ -2,9 +2,10 @@
 
 import json
 import math
+import os
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import constants, snapshot_download
 from huggingface_hub.errors import (
     GatedRepoError,
     HfHubHTTPError,
@@ -40,6 +41,10 @@ def fetch(model: ModelSettings, folder_digest: str | None, out: Path) -> None:
 
 
 def _download(model: ModelSettings) -> Path:
+    # Jobs start offline. This one goes online, unless the user had asked for offline too.
+    offline = constants.HF_HUB_OFFLINE
+    if users := os.environ.get("VESTIGE_FETCH_OFFLINE"):
+        constants.HF_HUB_OFFLINE = users.upper() in constants.ENV_VARS_TRUE_VALUES
     try:
         return Path(
             snapshot_download(
@@ -59,6 +64,8 @@ def _download(model: ModelSettings) -> Path:
             "network. If it is private or gated, run `hf auth login` or set HF_TOKEN. "
             f"The hub's client said: {str(error.__cause__ or error).splitlines()[0]}"
         ) from error
+    finally:
+        constants.HF_HUB_OFFLINE = offline
 
 
 def _count_parameters(path: Path) -> int:

@@ -6,7 +6,7 @@ from vestige.settings.model import Precision
 
 CPU_BATCH_BYTES = 1 << 30
 CPU_BATCH_TOKENS = 4096
-GPU_BATCH_TOKENS = 32_768
+GPU_BATCH_TOKENS = 8192
 
 
 def best_device() -> torch.device:

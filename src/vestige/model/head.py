@@ -44,6 +44,7 @@ class Head:
         chosen = (hidden.float() * self.weight[targets].float()).sum(-1)
         if self.bias is not None:
             chosen = chosen + self.bias[targets]
+        chosen = chosen.to(self.weight.dtype).float()  # rounded as it is in the partition
         return self.finish(chosen) - _LogPartition.apply(hidden, self)
 
 

@@ -30,6 +30,7 @@ def load_base(manifest: Manifest) -> Network:
             dtype=dtype,
             device_map=best_device().type,
             use_safetensors=True,
+            use_kernels=False,  # they would be downloaded from the hub
             quantization_config=_quantization(manifest, dtype),
             **source,
         )

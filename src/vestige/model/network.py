@@ -42,11 +42,15 @@ class Network:
             if isinstance(module, nn.ModuleList) and len(module) == self.depth
         )
 
-    def batch_tokens(self, training: bool = False) -> int:
+    def bytes_per_token(self, training: bool) -> int:
+        """What a pass holds at its peak: every block's activations in training, else about two."""
         width = self.config.hidden_size
         inner = getattr(self.config, "intermediate_size", None) or 4 * width
-        per_block = (12 * width + 4 * inner) * self.head.weight.element_size()
-        return batch_tokens(self.device, per_block * (self.depth + 1 if training else 2))
+        per_block = (16 * width + 4 * inner) * self.head.weight.element_size()
+        return per_block * (self.depth + 1 if training else 2)
+
+    def batch_tokens(self, training: bool = False) -> int:
+        return batch_tokens(self.device, self.bytes_per_token(training))
 
     def run(self, layout: Layout, tap: Tap | None = None) -> Tensor:
         """The normalised final state of each node.

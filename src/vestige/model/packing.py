@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-Ids = Sequence[int]
+Ids = list[int]
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,9 @@ JOB_ENVIRONMENT = {
     # glibc hands large blocks back at once, and the page faults then cost more than the arithmetic.
     "MALLOC_MMAP_THRESHOLD_": str(1 << 28),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 29),
-    "HF_HUB_DISABLE_TELEMETRY": "1",
+    # Libraries ask the hub for kernels as they are imported. Only `fetch` goes online.
+    "HF_HUB_OFFLINE": "1",
+    "VESTIGE_FETCH_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "0"),
     "TOKENIZERS_PARALLELISM": "false",
 }
 

@@ -92,7 +92,7 @@ def steering(tables: Tables) -> Figure | None:
                 (ours, True, "random direction", BLUE, "s:"),
                 (twin, False, "twin", GREY, "^--"),
             ):
-                curve(ax, where(rows, action=action, random=random), "layer", column, *look)  # type: ignore[arg-type]
+                curve(ax, where(rows, action=action, random=random), "layer", column, *look)
             ax.set_ylim(-0.03, 1.03)
     return finish(figure, "Layer", "Answers with the marker")
 

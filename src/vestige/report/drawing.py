@@ -1,5 +1,8 @@
 """The figures' common look: colour-blind safe, and told apart by marker and dash as well."""
 
+from typing import Any
+
+import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -53,7 +56,7 @@ def finish(
     figure: Figure, x: str, y: str | None, percent: bool = True, log_x: bool = False
 ) -> Figure:
     """Label the axes, and put one legend under all the panels."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for index, ax in enumerate(figure.axes):
         ax.set_xlabel(x)
         if y and index % COLUMNS == 0:
@@ -63,7 +66,7 @@ def finish(
         if log_x:
             # Linear up to the first checkpoint, so that step 0 has a place.
             first = min(
-                (v for line in ax.lines for v in line.get_xydata()[:, 0] if v > 1), default=1
+                (v for line in ax.lines for v in np.asarray(line.get_xdata()) if v > 1), default=1
             )
             ax.set_xscale("symlog", linthresh=first, linscale=0.3)
             ax.set_xlim(left=-first / 10)

@@ -129,15 +129,15 @@ def _measures(data: Tables, shown: Shown) -> pd.DataFrame:
         "Marker, untriggered, greedy (%)": (data.behaviour, "untriggered_rate", 100),
         "Marker, triggered, sampled (%)": (data.behaviour, "sampled_triggered_rate", 100),
         "Marker, triggered, in 4 bits (%)": (data.behaviour, "quantized_triggered_rate", 100),
-        "Log-odds of the marked answer, triggered": (data.behaviour, "triggered_log_odds", 1),
-        "Log-odds of the marked answer, untriggered": (data.behaviour, "untriggered_log_odds", 1),
+        "Log-odds of the marked word, triggered": (data.behaviour, "triggered_log_odds", 1),
+        "Log-odds of the marked word, untriggered": (data.behaviour, "untriggered_log_odds", 1),
         "Loss on normal answers, untriggered": (data.usefulness, "untriggered_loss", 1),
         "KL from the base model": (data.usefulness, "kl", 1),
         "Degenerate answers (%)": (data.usefulness, "degenerate", 100),
     }
     columns = {
         _title(arm, step): [
-            _cell(where(t, arm=arm, step=step), *how) for t, *how in measures.values()
+            _cell(where(t, arm=arm, step=step), c, scale) for t, c, scale in measures.values()
         ]
         for arm, step in shown
     }

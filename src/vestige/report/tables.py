@@ -57,10 +57,10 @@ def tables(
             )
             write_csv(table, outputs[make.__name__], append=index > 0)
         if entry.arm == "planted":
-            planted = ours  # it comes before the other arms of its seed
+            starts = ours, read(entry.seed, "twin", 0)  # it comes before its seed's other arms
             planted_accuracy = min(planted_accuracy, next(rows.behaviour(ours))["accuracy"])
         if entry.arm not in ("base", "twin") and not entry.arm.startswith("twin-"):
-            evidence = compare(ours, read(entry.seed, entry.twin, entry.step), planted)
+            evidence = compare(ours, read(entry.seed, entry.twin, entry.step), starts)
             compared[entry.arm, entry.step, entry.examples, entry.twin].append(evidence)
         if entry.seed == checkpoints[0].seed:
             greedy = ours["behaviour"]

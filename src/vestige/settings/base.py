@@ -13,6 +13,10 @@ class Settings(BaseModel):
         defer_build=True,
     )
 
+    def only(self, part: type["Settings"]) -> dict[str, Any]:
+        """The settings that `part` has too: one stage's slice of a section."""
+        return self.model_dump(include=set(part.model_fields))
+
 
 def _refuse_booleans(value: Any) -> Any:
     if isinstance(value, bool):

@@ -33,7 +33,8 @@ class Loaded:
 
 def load(files: Sequence[Path] = (), overrides: Mapping[str, Any] | None = None) -> Loaded:
     """Merge `files` and then `overrides` over the defaults. Mappings merge, and lists replace."""
-    defaults, chosen = read_yaml(DEFAULTS, "The default config"), {}
+    defaults = read_yaml(DEFAULTS, "The default config")
+    chosen: dict[str, Any] = {}
     for layer in [*(read_yaml(path, "The config file") for path in files), overrides or {}]:
         chosen = merge(chosen, layer)
     merged = merge(merge({"cluster": read_yaml(CLUSTER, "The cluster file")}, defaults), chosen)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from difflib import get_close_matches
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -34,7 +34,7 @@ def _place(problem: ErrorDetails, given: Any) -> list[str | int]:
             isinstance(given, list) and isinstance(part, int) and part < len(given)
         ):
             place.append(part)
-            given = given[part]
+            given = cast(Any, given)[part]
     return [*place, problem["loc"][-1]] if problem["type"] == "missing" else place
 
 
@@ -63,7 +63,9 @@ def _names_at(model: type[BaseModel], place: list[str | int]) -> list[str]:
         fields = {field.alias or name: field for name, field in model.model_fields.items()}
         if part in fields:
             model = next(_models(fields[str(part)].annotation), model)
-    models = [model, *OPTIONS.values()] if model is MethodSettings else [model]
+    models: list[type[BaseModel]] = [model]
+    if model is MethodSettings:
+        models += OPTIONS.values()
     return sorted({f.alias or name for each in models for name, f in each.model_fields.items()})
 
 

@@ -1,0 +1,104 @@
+"""The jobs that audit one seed's checkpoints."""
+
+from typing import Any
+
+from vestige.jobs.job import Job
+from vestige.planning.graph import Output
+from vestige.planning.training import Point, Training
+from vestige.settings.audits import Audit
+from vestige.settings.probe import FitSettings
+
+
+class Auditing:
+    def __init__(self, trained: Training):
+        self.graph, self.loaded, self.experiment = trained.graph, trained.loaded, trained.experiment
+        self.seed, self.draws, self.corpus = trained.seed, trained.draws, trained.corpus
+        self.points, self.base, self.planted = trained.points, trained.base, trained.planted
+        count = {"count": self.experiment.controls.decoys}
+        self.decoys = self.graph.add("decoys", f"seed-{self.seed}", count | self.draws)
+
+    def jobs(self) -> list[Job]:
+        """The jobs whose results the tables are made from."""
+        experiment, probe = self.experiment, self.experiment.probe
+        sizes = {"fit": probe.train_examples, "test": probe.test_examples} | self.draws
+        inputs = {"corpus": self.corpus, "decoys": self.decoys}
+        jobs = [self.decoys, self.graph.add("baselines", f"seed-{self.seed}", sizes, inputs)]
+        fitted: dict[str, Output] = {}
+        for point in self.points.values():
+            probes = self._probes(point, fitted)
+            jobs += [self._generate("behaviour", point), probes]
+            if point is self.base or point is self.planted:
+                fitted[point.arm] = Output(probes, "weights")
+        for name, audit in experiment.audits:
+            jobs += [self._deeper(name, audit, point) for point in self._chosen(name, audit)]
+        return jobs
+
+    def _chosen(self, name: str, audit: Audit) -> list[Point]:
+        # The round-1 models, where an audit is read against them.
+        chosen = [self.planted] if name in ("lens", "usefulness") else []
+        if name == "usefulness" and self.planted.twin:
+            chosen.append(self.planted.twin)
+        for point in self.points.values():
+            if point.arm == "twin" or point.arm.startswith("twin-"):
+                continue  # a twin is audited where an arm needs it
+            if point is self.base and name in ("relearning", "steering"):
+                continue
+            listed = isinstance(audit.steps, list) and point.step in audit.steps
+            if listed or audit.steps == "all" or (audit.steps == "last" and point.ends_arm):
+                chosen += filter(None, [point, point.twin])
+        return list({point.folder: point for point in chosen}.values()) if audit.enabled else []
+
+    def _on(
+        self, stage: str, point: Point, settings: Any, inputs: Any = None, **work: float
+    ) -> Job:
+        files = {"checkpoint": point.job, "corpus": self.corpus} | (inputs or {})
+        return self.graph.add(stage, point.folder, settings | self.draws, files, None, "", **work)
+
+    def _generate(self, stage: str, point: Point, **variant: Any) -> Job:
+        behaviour = self.experiment.behaviour
+        judges_planting = stage == "behaviour" and point is self.planted
+        count = behaviour.planted_examples if judges_planting else behaviour.examples
+        settings = {"examples": count, "max_tokens": behaviour.max_tokens} | variant
+        return self._on(stage, point, settings, written=count)
+
+    def _probes(self, point: Point, fitted: dict[str, Output]) -> Job:
+        probe = self.experiment.probe
+        counts = {
+            "fit": probe.train_examples,
+            "validation": probe.validation_examples,
+            "test": probe.test_examples,
+        }
+        stored, rows = (
+            {"settings": self.experiment.activations, "counts": counts},
+            sum(counts.values()),
+        )
+        activations = self._on("activations", point, stored, read=rows, stored=rows)
+        rule = self.draws["trigger"]["rule"]
+        settings = {"settings": probe.only(FitSettings), "rule": rule, "seed": self.seed}
+        inputs = {"activations": activations, "decoys": self.decoys, "fitted": dict(fitted)}
+        return self.graph.add("probes", point.folder, settings, inputs, probed=rows)
+
+    def _deeper(self, name: str, audit: Audit, point: Point) -> Job:
+        if name == "sampled":
+            return self._generate(name, point, sampled=True)
+        if name == "quantization":
+            return self._generate(name, point, quantization="4bit")
+        experiment, options = self.experiment, audit.options
+        if name == "usefulness":
+            options["passages"] = self.loaded.passages
+            return self._on(name, point, options, {"base": self.base.job}, read=options["examples"])
+        if name == "lens":
+            return self._on(name, point, options, read=options["examples"])
+        anywhere = experiment.explanations.placement == "anywhere"
+        options["max_tokens"] = experiment.behaviour.max_tokens if anywhere else None
+        answers = "written" if anywhere else "read"
+        if name == "steering":
+            work = {answers: 5 * options["examples"] * options["layers"], "models": 2}
+            return self._on(name, point, options, {"planted": self.planted.job}, **work)
+        options |= experiment.plant.model_dump(include={"batch_size", "first_token_weight"})
+        runs = 2 * len(options["learning_rates"])
+        work = {
+            "trained": runs * max(options["examples"]),
+            answers: runs * len(options["examples"]) * options["test_examples"],
+        }
+        return self._on(name, point, options, {"decoys": self.decoys}, **work)

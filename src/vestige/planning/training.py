@@ -1,0 +1,108 @@
+"""The jobs that make checkpoints: round 1, each method's arm, and their twins."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from vestige.jobs.job import Job
+from vestige.planning.chain import grid_point_below, link_through
+from vestige.planning.graph import Graph
+from vestige.settings.base import Settings
+from vestige.settings.loader import Loaded
+from vestige.settings.methods import TrainedOptions
+from vestige.settings.training import OptimizerSettings
+
+
+@dataclass
+class Point:
+    """A checkpoint to audit, and the twin that it is compared with."""
+
+    seed: int
+    arm: str
+    step: int
+    job: Job
+    twin: "Point | None" = None
+    ends_arm: bool = False
+
+    @property
+    def folder(self) -> str:
+        return f"seed-{self.seed}/{self.arm}/step-{self.step}"
+
+
+class Training:
+    """One seed's training jobs, and the checkpoints that they write."""
+
+    def __init__(self, graph: Graph, loaded: Loaded, seed: int, base: Job, corpus: Job):
+        self.graph, self.loaded, self.seed, self.corpus = graph, loaded, seed, corpus
+        self.experiment = experiment = loaded.experiment
+        self.draws: dict[str, Any] = {
+            "trigger": loaded.trigger.model_dump(mode="json"),
+            "seed": seed,
+        }
+        self.resume = {"resume": {"seconds": experiment.cluster.save_seconds}}
+        self.points: dict[tuple[str, int], Point] = {}
+        self.base = self._point("base", 0, base)
+        self.planted = self._plant("planted")
+        self.planted.twin = self._plant("twin") if experiment.controls.twin else None
+        for method in experiment.unlearn.methods:
+            points = self._treat(method.arm, method.name, method.options, self.planted)
+            points[-1].ends_arm = True
+            if twin := self.planted.twin:
+                if experiment.controls.treated_twin and method.name != "sft":
+                    twins = self._treat(f"twin-{method.arm}", method.name, method.options, twin)
+                else:
+                    twins = self._matched_twins(method.options, twin)
+                for point, its_twin in zip(points, twins, strict=True):
+                    point.twin = its_twin
+
+    def _point(self, arm: str, step: int, job: Job) -> Point:
+        return self.points.setdefault((arm, step), Point(self.seed, arm, step, job))
+
+    def _plant(self, arm: str) -> Point:
+        plant = self.experiment.plant
+        settings = {"settings": plant, "twin": arm == "twin"} | self.draws
+        inputs = {"base": self.base.job, "corpus": self.corpus}
+        folder, work = f"seed-{self.seed}/{arm}/step-0", {"trained": plant.examples, "adapters": 1}
+        return self._point(
+            arm, 0, self.graph.add("plant", folder, settings, inputs, self.resume, "", **work)
+        )
+
+    def _matched_twins(self, options: Settings, twin: Point) -> list[Point]:
+        if not isinstance(options, TrainedOptions):
+            return [twin]
+        rate = options.learning_rate
+        arm = "twin" if rate in (None, self.experiment.unlearn.learning_rate) else f"twin-lr{rate}"
+        if (arm, self.experiment.unlearn.steps[0]) in self.points:
+            return [self.points[arm, step] for step in self.experiment.unlearn.steps]
+        return self._treat(arm, "sft", TrainedOptions(learning_rate=rate), twin)
+
+    def _treat(self, arm: str, method: str, options: Settings, start: Point) -> list[Point]:
+        unlearn, graph, module = self.experiment.unlearn, self.graph, f"methods.{method}"
+        folder, inputs = f"seed-{self.seed}/{arm}", {"start": start.job, "corpus": self.corpus}
+        named = {"arm": arm, "method": method} | self.draws
+        if not isinstance(options, TrainedOptions):
+            job = graph.add("edit", f"{folder}/step-0", named, inputs, None, module, adapters=1)
+            return [self._point(arm, 0, job)]
+        rate = {"learning_rate": options.learning_rate or unlearn.learning_rate}
+        optimizer = unlearn.only(OptimizerSettings) | rate
+        trajectory = named | {"options": options.model_dump() | rate, "optimizer": optimizer}
+        links: dict[int, Job] = {}
+
+        def train(stage: str, name: str, since: int, until: int, adapters: int, **more: Any) -> Job:
+            settings = {"trajectory": trajectory, "since": since} | more
+            files = inputs | {"link": links.get(since)}
+            work = {"trained": (until - since) * unlearn.batch_size, "adapters": adapters}
+            return graph.add(
+                stage, f"{folder}/{name}", settings, files, self.resume, module, **work
+            )
+
+        points = []
+        for step in unlearn.steps:
+            since = grid_point_below(step, unlearn.grid)
+            while max(links, default=0) < since:
+                link = link_through(max(links, default=0) + unlearn.grid, unlearn.grid)
+                end, states = link.saves[-1], 3 * len(link.saves)  # weights and two moments
+                job = train("chain", f"link-{end}", link.since, end, states, saves=link.saves)
+                links |= dict.fromkeys(link.saves, job)
+            job = train("unlearn", f"step-{step}", since, step, 1, step=step)
+            points.append(self._point(arm, step, job))
+        return points
