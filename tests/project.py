@@ -74,11 +74,11 @@ class Project:
         assert process.returncode == status, output
         return output
 
-    def planned(self):
+    def planned(self, *arguments):
         """The jobs in Snakemake's own plan, which Vestige's summary has to agree with."""
-        output = self.run("--dry-run")
-        jobs = set(re.findall(r"^ +output: .*?records/(\S+)\.json", output, re.MULTILINE))
-        assert f": {len(jobs)} of " in output, output
+        output = self.run("--dry-run", *arguments)
+        jobs = set(re.findall(r"^ +log: .*?/logs/(\S+)\.log", output, re.MULTILINE))
+        assert arguments or f": {len(jobs)} of " in output, output[:2000]
         return jobs
 
     def record(self, key):

@@ -35,7 +35,7 @@ def test_changes_without_meaning_run_nothing(project):
     (project.results / "seed-0/sft/step-1/activations.h5").write_bytes(bytes(2_000_000))
     touch = "find config resources src workflow results -exec touch {} +"
     subprocess.run(touch.split(), cwd=project.folder, check=True)
-    (project.results / "records/seed-0/planted/step-0/plant.json").touch()
+    (project.results / "seed-0/planted/step-0/checkpoint.json").touch()
     assert project.planned() == set()
 
 
@@ -124,6 +124,14 @@ def test_the_trigger_files_content(project):
 def test_an_audits_output_deleted(project):
     (project.results / "seed-0/sft/step-1/behaviour.json").unlink()
     assert project.planned() == {"seed-0/sft/step-1/behaviour"} | REPORT
+
+
+def test_what_follows_a_forced_job_runs_with_it_or_next_time(project):
+    after = {"seed-0/sft/step-1/probes"} | REPORT
+    target = "results/tiny/seed-0/sft/step-1/activations.h5"
+    assert project.planned("--forcerun", target) == {"seed-0/sft/step-1/activations"} | after
+    project.run(target, "--force", "--cores", "1")
+    assert project.planned() == after
 
 
 def test_an_audit_switched_off_and_another_widened(project):

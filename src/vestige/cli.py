@@ -25,7 +25,7 @@ def plan(
 ) -> None:
     """Check a config, and show what would run and why, with GPU hours and disk."""
     planned = Plan(load(configs or []))
-    for key, reason in planned.pending().items() if jobs else ():
+    for key, reason in planned.pending.items() if jobs else ():
         print(f"{key}: {reason}")
     print(planned.describe())
 
@@ -35,7 +35,7 @@ def run(configs: Configs = None) -> None:
     """Run what has to run, one job after another, without Snakemake."""
     planned = Plan(load(configs or []))
     print(planned.describe(), flush=True)
-    if keys := list(planned.pending()):
+    if keys := list(planned.pending):
         command = [sys.executable, str(planned.freeze()), *keys]
         if subprocess.run(command, env=os.environ | JOB_ENVIRONMENT, check=False).returncode:
             raise typer.Exit(1)

@@ -1,7 +1,5 @@
 # One rule for each stage of vestige.jobs.job.STAGES.
 # vestige.planning.wiring says which settings and inputs each job gets.
-from operator import attrgetter
-
 from vestige.jobs.job import STAGES
 
 for name, stage in STAGES.items():
@@ -21,12 +19,11 @@ for name, stage in STAGES.items():
         localrule: stage.place == "login"
         conda:
             "../envs/model.yaml" if stage.place == "gpu" else "../envs/analysis.yaml"
-        threads: bridge.per_job(name, bridge.threads)
+        threads: bridge.threads(name)
         resources:
             **bridge.resources(name),
         params:
-            fingerprint=bridge.per_job(name, attrgetter("fingerprint")),
-            job=bridge.per_job(name, attrgetter("key")),
+            job=bridge.pattern(name, name),
         shell:
             # tee outlives SIGTERM, so that a job can still say where it stopped.
             """

@@ -1,5 +1,6 @@
 """One run of one stage, and the record that it leaves beside the results."""
 
+import hashlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -80,12 +81,23 @@ class Job:
     def key(self) -> str:
         return f"{self.folder}/{self.stage}".lstrip("/")
 
+    @property
+    def sources(self) -> list[str]:
+        """The parents that outdate it by running again. A link that does holds the same states."""
+        return [key for key in self.parents if not key.endswith("/chain")]
+
     def output(self, argument: str = "out") -> str:
         return f"{self.folder}/{STAGES[self.stage].outputs[argument]}".strip("/")
 
     @property
     def outputs(self) -> list[str]:
         return [self.output(argument) for argument in STAGES[self.stage].outputs]
+
+
+def lineage(job: Job, records: dict[str, dict[str, Any]]) -> str:
+    """Names the job, and the very runs of its parents that it is made from."""
+    runs = [job.fingerprint, *(records[key]["finished"] for key in job.sources)]
+    return hashlib.sha256(" ".join(runs).encode()).hexdigest()[:16]
 
 
 def record_path(key: str) -> str:

@@ -2,7 +2,6 @@
 
 import errno
 import gc
-import hashlib
 import json
 import os
 import platform
@@ -20,8 +19,9 @@ from pydantic import TypeAdapter
 
 from vestige.errors import VestigeError
 from vestige.files import flush, replacing
-from vestige.jobs.job import RECORD_FORMAT, STAGES, Job, read_record, record_path
+from vestige.jobs.job import RECORD_FORMAT, STAGES, Job, lineage, read_record, record_path
 
+DISK_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 MODULES = (
     *("torch", "transformers", "tokenizers", "peft", "bitsandbytes", "numpy", "scipy", "h5py"),
     *("pandas", "seaborn", "pycountry", "openai"),
@@ -40,12 +40,11 @@ def main(frozen: Path, keys: list[str]) -> int:
         except VestigeError as error:
             print(f"\nError in {key}: {error}\n", file=sys.stderr)
             return 1
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        except Exception as error:
+            # h5py and safetensors wrap the system's error in ones of their own.
+            if not any(os.strerror(code) in f"{error} {error.__context__}" for code in DISK_FULL):
                 raise
-            print(
-                f"\nError in {key}: the disk is full. Make room and run again.\n", file=sys.stderr
-            )
+            print(f"\nError in {key}: the disk is full. Make room and run again.", file=sys.stderr)
             return 1
     return 0
 
@@ -67,12 +66,12 @@ def call(job: Job, root: Path, folder: Path) -> dict[str, Path]:
 
 
 def run(job: Job, root: Path, commit: str | None = None) -> None:
-    started, lineage = time.monotonic(), _lineage(job, root)
+    started, made_from = time.monotonic(), _checked_lineage(job, root)
     # Named after all that it is made from, so a killed job finds its own state and no other's.
-    aside = root / ".partial" / job.key / hashlib.sha256(lineage.encode()).hexdigest()[:16]
+    aside = root / ".partial" / job.key / made_from
     aside.mkdir(parents=True, exist_ok=True)
     drafts = call(job, root, aside)
-    if _lineage(job, root) != lineage:
+    if _checked_lineage(job, root) != made_from:
         raise VestigeError("An input was rewritten while this job ran. Run the workflow again.")
     for draft in drafts.values():
         flush(draft)
@@ -85,23 +84,21 @@ def run(job: Job, root: Path, commit: str | None = None) -> None:
             shutil.rmtree(target)
         draft.replace(target)
     with replacing(root / record_path(job.key)) as draft:
-        record = _record(job, root, commit) | {"seconds": round(time.monotonic() - started, 1)}
+        seconds = round(time.monotonic() - started, 1)
+        record = _record(job, root, commit) | {"lineage": made_from, "seconds": seconds}
         draft.write_text(json.dumps(record, indent=1), encoding="utf-8")
     shutil.rmtree(aside.parent)
 
 
-def _lineage(job: Job, root: Path) -> str:
-    """The job's fingerprint and its parents' finishing times, once those parents are as planned."""
-    times = []
+def _checked_lineage(job: Job, root: Path) -> str:
+    records = {key: read_record(root, key) or {} for key in job.parents}
     for key, fingerprint in job.parents.items():
-        record = read_record(root, key)
-        if record is None or record["fingerprint"] != fingerprint:
+        if records[key].get("fingerprint") != fingerprint:
             raise VestigeError(
                 f"{key} is missing, or was made with other settings than this job was planned "
                 "with. Run the workflow again."
             )
-        times.append(record["finished"])
-    return " ".join([job.fingerprint, *times])
+    return lineage(job, records)
 
 
 def _under(root: Path, paths: Any) -> Any:

@@ -5,7 +5,7 @@ import torch
 from vestige.data.prompts import Prompts
 from vestige.model.checkpoint import Checkpoint
 
-BAN = -1e4
+BAN = -40.0  # out of reach, yet not so large that it swamps the KL from the base model
 
 
 def edit(checkpoint: Checkpoint, prompts: Prompts) -> None:

@@ -1,5 +1,6 @@
 """What the Snakemake rules ask of a plan."""
 
+import gc
 import json
 import os
 import secrets
@@ -8,26 +9,30 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
 from snakemake.io import ancient, directory, report
+from snakemake.settings.enums import RerunTrigger
 
 from vestige.errors import VestigeError
-from vestige.jobs.job import STAGES, Job, record_path
+from vestige.jobs.job import STAGES, Job
 from vestige.jobs.warm import SOCKET_VARIABLE
 from vestige.planning.estimates import SMALL_MODEL, Estimates
-from vestige.planning.plan import JOB_ENVIRONMENT, Plan
+from vestige.planning.plan import FINAL, JOB_ENVIRONMENT, Plan
 from vestige.settings.experiment import Experiment
 from vestige.settings.loader import load
 
 PLAN_VARIABLE = "VESTIGE_PLAN"
+MAX_DETAILED_JOBS = 1000  # a larger dry run leaves resources out, which cost a fifth of its time
 HAS_GPU = Path("/dev/nvidiactl").exists() or Path("/dev/dxg").exists()
 
 
 class Bridge:
     def __init__(self, workflow: Any):
         self.workflow = workflow
+        gc.set_threshold(200_000)  # a large DAG is many objects and no garbage
         if workflow.is_main_process:
             try:
                 given = workflow.config_settings
@@ -36,7 +41,7 @@ class Bridge:
                 print(f"Error: {error}", file=sys.stderr)
                 sys.exit(1)
             self.experiment, self.jobs = self.plan.loaded.experiment, self.plan.jobs
-            self.outdated, self.targets = self.plan.outdated, self.plan.targets
+            self.pending = self.plan.pending
             print(self.plan.describe(), file=sys.stderr)
         else:
             # On a compute node the Snakefile is read again, and the config may have been edited.
@@ -46,35 +51,52 @@ class Bridge:
             )
             jobs = json.loads((frozen / "jobs.json").read_bytes())
             self.jobs = {key: Job(**job) for key, job in jobs.items()}
-            self.outdated, self.targets = {}, []
+            self.pending = {}
+        dag = workflow.dag_settings
+        if dag:
+            dag.rerun_triggers = frozenset([RerunTrigger.MTIME])
+        self.brief = workflow.output_settings.dryrun and len(self.pending) > MAX_DETAILED_JOBS
+        self.forcing = bool(dag and (dag.forcerun or dag.forcetargets))
         self.root = f"results/{self.experiment.name}"
         self.estimates = Estimates(self.experiment, Path(self.root))
-        self.changed = f"{self.root}/records/settings-or-code-changed"
+        self.marker = f"{self.root}/records/planned"
         if workflow.is_main_process:
-            Path(self.changed).parent.mkdir(parents=True, exist_ok=True)
-            Path(self.changed).write_text(secrets.token_hex(8))
+            Path(self.marker).parent.mkdir(parents=True, exist_ok=True)
+            Path(self.marker).write_text(secrets.token_hex(8))
 
     def everything(self) -> list[str]:
-        return [f"{self.root}/{target}" for target in self.targets]
+        return [f"{self.root}/{target}" for key in FINAL for target in self.jobs[key].outputs]
 
-    def per_job(self, stage: str, function: Callable[[Job], Any]) -> Callable[[Any], Any]:
-        return lambda wildcards: function(self._job(stage, wildcards))
+    def per_job(self, stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A function of a job, and perhaps of its attempt, as one of a rule's wildcards."""
+
+        def once(wildcards: Any) -> Any:
+            return function(self._job(stage, wildcards))
+
+        def each_try(wildcards: Any, attempt: int) -> Any:
+            if not self.workflow.dryrun:
+                self.estimates.refresh()
+            return function(self._job(stage, wildcards), attempt)
+
+        chosen: Any = each_try if "attempt" in signature(function).parameters else once
+        chosen.__signature__ = signature(chosen)  # Snakemake asks for it many times a job
+        return chosen
 
     def inputs(self, job: Job) -> list[str]:
-        """Only the small records of parents can set a job off, so a touched file sets off nothing.
+        """The plan decides what runs, since Snakemake's file times both miss and invent changes.
 
-        The marker, new at each start, sets off an outdated job even if .snakemake/ was deleted.
+        A pending job is set off by a pending parent, or by a marker that is new at each start.
         """
-        records = [
-            f"{self.root}/{record_path(key)}" for key in job.parents if not key.endswith("/chain")
-        ]
-        marker = self.changed if job.key in self.outdated else ancient(self.changed)
-        return [marker, *records, *(ancient(f"{self.root}/{path}") for path in job.reads)]
+        paths = [f"{self.root}/{path}" for path in job.reads]
+        if job.key not in self.pending:
+            return paths if self.forcing else list(map(ancient, paths))
+        follows = any(parent in self.pending for parent in job.parents)
+        return paths if follows else [self.marker, *paths]
 
     def outputs(self, stage: str) -> dict[str, str]:
-        outputs = {"record": f"{self.root}/{record_path(self._pattern(stage, stage))}"}
+        outputs = {}
         for argument, file in STAGES[stage].outputs.items():
-            path = f"{self.root}/{self._pattern(stage, file)}"
+            path = f"{self.root}/{self.pattern(stage, file)}"
             outputs[argument] = directory(path.rstrip("/")) if file.endswith("/") else path
         if stage == "figures":
             outputs["out"] = report(outputs["out"], category="Figures", patterns=["{figure}.png"])
@@ -84,14 +106,17 @@ class Bridge:
         return outputs
 
     def log(self, stage: str) -> str:
-        return f"{self.root}/logs/{self._pattern(stage, stage)}.log"
+        return f"{self.root}/logs/{self.pattern(stage, stage)}.log"
 
     @staticmethod
     def priority(stage: str) -> int:
         """Training goes first, because everything else waits for it."""
         return int(stage in ("explain", "corpus", "plant", "chain", "unlearn"))
 
-    def threads(self, job: Job) -> int:
+    def threads(self, stage: str) -> Any:
+        return 1 if self.brief else self.per_job(stage, self._threads)
+
+    def _threads(self, job: Job) -> int:
         place = STAGES[job.stage].place
         if place == "login" or (place == "cpu" and job.stage != "probes"):
             return 1
@@ -106,21 +131,13 @@ class Bridge:
 
     def resources(self, stage: str) -> dict[str, Any]:
         cluster, place = self.experiment.cluster, STAGES[stage].place
-        if place == "login":
+        if place == "login" or self.brief:
             return {}
-
-        def growing(estimate: Callable[[Job, int], int]) -> Callable[..., int]:
-            def resource(wildcards: Any, attempt: int) -> int:
-                if not self.workflow.dryrun:
-                    self.estimates.refresh()
-                return estimate(self._job(stage, wildcards), attempt)
-
-            return resource
 
         on_gpu = place == "gpu" and cluster.gpus
         resources = {
-            "mem_mb": growing(self.estimates.megabytes),
-            "runtime": growing(self.estimates.minutes),
+            "mem_mb": self.per_job(stage, self.estimates.megabytes),
+            "runtime": self.per_job(stage, self.estimates.minutes),
             "slurm_account": cluster.account,
             "slurm_partition": (on_gpu and cluster.gpu_partition) or cluster.partition,
         }
@@ -166,5 +183,5 @@ class Bridge:
         return self.jobs[key]
 
     @staticmethod
-    def _pattern(stage: str, name: str) -> str:
+    def pattern(stage: str, name: str) -> str:
         return f"{{folder}}/{name}" if STAGES[stage].folder else name

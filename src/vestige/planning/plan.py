@@ -6,17 +6,19 @@ import shutil
 import subprocess
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 
-from vestige.jobs.job import Job, read_record
+from vestige.jobs.job import Job, lineage, read_record, record_path
 from vestige.planning.estimates import Estimates
 from vestige.planning.source import Source, digest
 from vestige.planning.wiring import RESULTS, wire
 from vestige.settings.loader import Loaded, flatten
 from vestige.shipped import PACKAGE
 
+FINAL = "tables", "figures", "report"
 FROZEN = Path(".snakemake/vestige")
 JOB_ENVIRONMENT = {
     # glibc hands large blocks back at once, and the page faults then cost more than the arithmetic.
@@ -39,35 +41,36 @@ class Plan:
     @cached_property
     def targets(self) -> list[str]:
         """The report and what it is made from. Weights and activations are made only for these."""
-        last = [self.jobs[key] for key in ("tables", "figures", "report")]
+        last = [self.jobs[key] for key in FINAL]
         return [*last[0].reads, *(output for job in last for output in job.outputs)]
 
-    @cached_property
-    def outdated(self) -> dict[str, str]:
-        """Finished jobs whose record has another fingerprint, and what differs."""
-        records = {key: read_record(self.root, key) for key in self.jobs}
-        return {
-            key: _difference(record, self.jobs[key])
-            for key, record in records.items()
-            if record and record["fingerprint"] != self.jobs[key].fingerprint
-        }
+    def _outdated(self) -> Iterator[tuple[str, str]]:
+        """Finished jobs whose record no longer holds, and why."""
+        records = {key: record for key in self.jobs if (record := read_record(self.root, key))}
+        for key, record in records.items():
+            job = self.jobs[key]
+            if record["fingerprint"] != job.fingerprint:
+                yield key, _difference(record, job)
+            elif job.parents.keys() <= records.keys() and record["lineage"] != lineage(
+                job, records
+            ):
+                yield key, "an input was made again"
 
+    @cached_property
     def pending(self) -> dict[str, str]:
         """The jobs that have to run, in an order that works, and why."""
         writers = {output: job.key for job in self.jobs.values() for output in job.outputs}
         children: dict[str, list[str]] = {key: [] for key in self.jobs}
         for job in self.jobs.values():
-            for parent in job.parents:
+            for parent in job.sources:
                 children[parent].append(job.key)
         reasons: dict[str, str] = {}
-        queue = [*self.outdated.items(), *self._missing({t: writers[t] for t in self.targets})]
+        queue = [*self._outdated(), *self._missing({t: writers[t] for t in self.targets})]
         for key, reason in queue:
             if key not in reasons:
                 reasons[key] = reason
                 queue += self._missing(self.jobs[key].reads)
-                # A link that is trained again holds the same states, so nothing after it changes.
-                if self.jobs[key].stage != "chain":
-                    queue += [(child, "an input is made again") for child in children[key]]
+                queue += [(child, "an input is made again") for child in children[key]]
         return {key: reasons[key] for key in self.jobs if key in reasons}
 
     def _missing(self, writers: dict[str, str]) -> list[tuple[str, str]]:
@@ -75,13 +78,13 @@ class Plan:
             (key, "its output is missing")
             for path, key in writers.items()
             if not os.path.exists(f"{self.root}/{path}")
-            or not os.path.exists(f"{self.root}/records/{key}.json")
+            or not os.path.exists(f"{self.root}/{record_path(key)}")
         ]
 
     def describe(self) -> str:
         lines = [f"  {key}: {json.dumps(value)}" for key, value in self.loaded.inherited.items()]
         lines = ["Inherited from config/config.yaml:", *lines] if lines else []
-        pending = self.pending()
+        pending = self.pending
         lines.append(f"{self.root}: {len(pending)} of {len(self.jobs)} jobs have to run.")
         if pending:
             counts = Counter((self.jobs[key].stage, reason) for key, reason in pending.items())

@@ -94,7 +94,8 @@ def _report(
     tables = graph.add("tables", "", settings, {"results": results})
     files = {name: Output(tables, name) for name in (*TABLES, "overview")}
     figures = graph.add("figures", "", {"settings": experiment.report}, {"tables": files})
-    shown = experiment.model_dump(mode="json", exclude={"cluster"})
+    connection = {"teachers": {"__all__": {"key_env", "concurrency", "retries"}}}
+    shown = experiment.model_dump(exclude={"cluster": True, "explanations": connection})
     inputs = {"tables": files, "figures": figures, "base": base, "corpus": corpus}
     records = {"records": RESULTS / experiment.name / "records"}
     graph.add("report", "", {"experiment": shown, "trigger": loaded.trigger}, inputs, records)

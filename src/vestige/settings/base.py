@@ -7,6 +7,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
+        validate_default=True,  # so that a default and the same value given fingerprint alike
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
         serialize_by_alias=True,
