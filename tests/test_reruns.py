@@ -134,6 +134,13 @@ def test_what_follows_a_forced_job_runs_with_it_or_next_time(project):
     assert project.planned() == after
 
 
+def test_a_deleted_adapter_is_made_again_only_when_needed(project):
+    shutil.rmtree(project.results / "seed-0/sft/step-1/adapter")
+    assert project.planned() == set()
+    (project.results / "seed-0/sft/step-1/behaviour.json").unlink()
+    assert project.planned() == at(1, EVERY_STEP, ["sft"]) | REPORT
+
+
 def test_an_audit_switched_off_and_another_widened(project):
     project.configure(audits={"steering": False, "lens": {"steps": "all"}})
     assert project.planned() == at(1, ["lens"]) | at(0, ["lens"], ["base", "twin"]) | REPORT

@@ -127,3 +127,18 @@ def test_memory_and_time_follow_the_model_and_grow_on_a_retry():
         tries = [(small, 1), (large, 1), (large, 2)]
         a, b, c = (getattr(plan.estimates, resource)(plan.jobs[key], n) for plan, n in tries)
         assert a < b < c
+
+
+def test_a_treated_twin_goes_through_the_arms_own_method():
+    plan = Plan(loaded("controls: {treated_twin: true}\nunlearn: {methods: [{name: suppress}]}"))
+    assert "seed-0/twin/step-0/plant" in plan.jobs["seed-0/twin-suppress/step-0/edit"].parents
+    twins = {c["arm"]: c["twin"] for c in plan.jobs["tables"].settings["checkpoints"]}
+    assert (twins["suppress"], twins["planted"]) == ("twin-suppress", "twin")
+
+
+def test_a_mix_of_teachers_shares_the_topics():
+    teachers = "[{model: a/b}, {model: c, url: 'http://127.0.0.1:1/v1'}]"
+    jobs = Plan(loaded(f"explanations: {{teachers: {teachers}}}")).jobs
+    assert list(jobs["data/corpus"].parents) == ["data/local-0/explain", "data/remote-1/ask"]
+    local, remote = (set(jobs[key].settings["topics"]) for key in jobs["data/corpus"].parents)
+    assert (len(local), len(local | remote)) == (125, 250)

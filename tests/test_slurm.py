@@ -18,7 +18,7 @@ def queue(*options):
 
 def test_the_workflow_survives_a_cancelled_job_and_edits(fresh):
     fresh.configure(
-        plant={"examples": 1200},
+        plant={"examples": 800},
         unlearn={"steps": [3]},
         controls={"twin": False},
         audits=dict.fromkeys(

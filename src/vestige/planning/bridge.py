@@ -26,6 +26,7 @@ from vestige.settings.loader import load
 
 PLAN_VARIABLE = "VESTIGE_PLAN"
 MAX_DETAILED_JOBS = 1000  # a larger dry run leaves resources out, which cost a fifth of its time
+ONLY_TIMES = frozenset([RerunTrigger.MTIME])
 HAS_GPU = Path("/dev/nvidiactl").exists() or Path("/dev/dxg").exists()
 
 
@@ -52,11 +53,7 @@ class Bridge:
             jobs = json.loads((frozen / "jobs.json").read_bytes())
             self.jobs = {key: Job(**job) for key, job in jobs.items()}
             self.pending = {}
-        dag = workflow.dag_settings
-        if dag:
-            dag.rerun_triggers = frozenset([RerunTrigger.MTIME])
         self.brief = workflow.output_settings.dryrun and len(self.pending) > MAX_DETAILED_JOBS
-        self.forcing = bool(dag and (dag.forcerun or dag.forcetargets))
         self.root = f"results/{self.experiment.name}"
         self.estimates = Estimates(self.experiment, Path(self.root))
         self.marker = f"{self.root}/records/planned"
@@ -87,11 +84,15 @@ class Bridge:
 
         A pending job is set off by a pending parent, or by a marker that is new at each start.
         """
-        paths = [f"{self.root}/{path}" for path in job.reads]
-        if job.key not in self.pending:
-            return paths if self.forcing else list(map(ancient, paths))
-        follows = any(parent in self.pending for parent in job.parents)
-        return paths if follows else [self.marker, *paths]
+        # These settings do not exist yet while the Snakefile is being read.
+        dag = self.workflow.dag_settings
+        dag.rerun_triggers = ONLY_TIMES
+        paths = {f"{self.root}/{path}": key in self.pending for path, key in job.reads.items()}
+        if job.key in self.pending:
+            return [*paths] if any(paths.values()) else [self.marker, *paths]
+        # Only a deleted chain link can be pending under a finished job, and it must not set it off.
+        settled = [path for path, pending in paths.items() if not pending]
+        return settled if dag.forcerun or dag.forcetargets else list(map(ancient, settled))
 
     def outputs(self, stage: str) -> dict[str, str]:
         outputs = {}

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -38,12 +38,6 @@ class Plan:
         self.jobs = wire(loaded, self.source)
         self.estimates = Estimates(loaded.experiment, self.root)
 
-    @cached_property
-    def targets(self) -> list[str]:
-        """The report and what it is made from. Weights and activations are made only for these."""
-        last = [self.jobs[key] for key in FINAL]
-        return [*last[0].reads, *(output for job in last for output in job.outputs)]
-
     def _outdated(self) -> Iterator[tuple[str, str]]:
         """Finished jobs whose record no longer holds, and why."""
         records = {key: record for key in self.jobs if (record := read_record(self.root, key))}
@@ -59,26 +53,28 @@ class Plan:
     @cached_property
     def pending(self) -> dict[str, str]:
         """The jobs that have to run, in an order that works, and why."""
-        writers = {output: job.key for job in self.jobs.values() for output in job.outputs}
         children: dict[str, list[str]] = {key: [] for key in self.jobs}
         for job in self.jobs.values():
             for parent in job.sources:
                 children[parent].append(job.key)
         reasons: dict[str, str] = {}
-        queue = [*self._outdated(), *self._missing({t: writers[t] for t in self.targets})]
+        # Weights and activations are made only for the sake of an audit's result.
+        queue = [*self._outdated(), *self._missing([*self.jobs["tables"].parents, *FINAL])]
         for key, reason in queue:
             if key not in reasons:
                 reasons[key] = reason
-                queue += self._missing(self.jobs[key].reads)
+                queue += self._missing(p for p in self.jobs[key].parents if p not in reasons)
                 queue += [(child, "an input is made again") for child in children[key]]
         return {key: reasons[key] for key in self.jobs if key in reasons}
 
-    def _missing(self, writers: dict[str, str]) -> list[tuple[str, str]]:
+    def _missing(self, keys: Iterable[str]) -> list[tuple[str, str]]:
         return [
             (key, "its output is missing")
-            for path, key in writers.items()
-            if not os.path.exists(f"{self.root}/{path}")
-            or not os.path.exists(f"{self.root}/{record_path(key)}")
+            for key in keys
+            if not all(
+                os.path.exists(f"{self.root}/{path}")
+                for path in (record_path(key), *self.jobs[key].outputs)
+            )
         ]
 
     def describe(self) -> str:
@@ -115,15 +111,11 @@ class Plan:
         return frozen
 
     def conclusion(self) -> str:
-        answer, page = (self.root / output for output in reversed(self.jobs["report"].outputs))
-        if self.is_finished():
-            return f"\n{answer.read_text(encoding='utf-8')}\nReport: {page.resolve()}"
-        return "The report is not up to date yet. Run the whole workflow to finish it."
-
-    def is_finished(self) -> bool:
-        report, record = self.jobs["report"], read_record(self.root, "report")
-        written = all((self.root / output).exists() for output in report.outputs)
-        return written and record is not None and record["fingerprint"] == report.fingerprint
+        report = self.jobs["report"]
+        if self._missing(["report"]) or next(self._outdated(), None):
+            return "The report is not up to date yet. Run the whole workflow to finish it."
+        answer = (self.root / report.output("answer")).read_text(encoding="utf-8")
+        return f"\n{answer}\nReport: {(self.root / report.output()).resolve()}"
 
 
 def _difference(record: dict[str, object], job: Job) -> str:
