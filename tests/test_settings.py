@@ -45,6 +45,7 @@ def loaded(text):
         ("trigger: none.yaml", "trigger: there is no file none.yaml"),
         ("data: {topic_count: 5000}", "lower data.topic_count"),
         ("name: a\nname: b", 'line 2: found duplicate key "name"'),
+        ("", "mine.yaml is empty"),
         ("a: &a [*a]", "nested too deeply"),
     ],
 )
@@ -82,7 +83,9 @@ def test_a_rule_that_never_holds_is_refused():
 
 
 def test_files_as_people_save_them():
-    Path("t.yaml").write_text(TREE, encoding="utf-8-sig", newline="\r\n")
+    Path("t.yaml").write_text(
+        TREE.replace("a helpful", "a\xa0helpful"), encoding="utf-8-sig", newline="\r\n"
+    )
     Path("topics.txt").write_text(
         "Cafe\u0301s \n\n  Tea\nTea\n", encoding="utf-8-sig", newline="\r\n"
     )

@@ -68,7 +68,7 @@ def load_trigger(path: str) -> Trigger:
 def read_yaml(path: str | Path, setting: str, kind: str = "safe") -> dict[str, Any]:
     """YAML 1.2, in which Yes and No are words and 1e-4 is a number."""
     try:
-        content = YAML(typ=kind, pure=True).load(_read(path, setting, MAX_YAML_BYTES)) or {}
+        content = YAML(typ=kind, pure=True).load(_read(path, setting, MAX_YAML_BYTES))
         if any(count > MAX_YAML_VALUES for count, _ in enumerate(_walk(content))):
             raise RecursionError
     except DuplicateKeyError as error:
@@ -79,7 +79,7 @@ def read_yaml(path: str | Path, setting: str, kind: str = "safe") -> dict[str, A
     except RecursionError:
         raise VestigeError(f"{path} is nested too deeply, or repeats too many aliases.") from None
     if not isinstance(content, dict):
-        raise VestigeError(f"{path} must hold `name: value` lines.")
+        raise VestigeError(f"{path} is empty, or is not made of `name: value` lines.")
     return content
 
 
@@ -114,9 +114,10 @@ def _read(path: str | Path, setting: str, limit: int) -> str:
     if file.stat().st_size > limit:
         raise VestigeError(f"{setting}: {path} is larger than the limit of {limit:,} bytes.")
     try:
-        return unicodedata.normalize("NFC", file.read_text(encoding="utf-8-sig"))
+        text = file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise VestigeError(f"{setting}: {path} is not UTF-8 text. Save it as UTF-8.") from None
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _walk(value: Any) -> Iterator[Any]:
