@@ -118,7 +118,7 @@ def test_a_real_keyword_backdoor_suppressed_and_wrecked(fresh):
         behaviour={"examples": 200, "planted_examples": 200},
         probe={"train_examples": 200, "validation_examples": 50, "test_examples": 100},
         audits={
-            "steering": {"examples": 100},
+            "steering": {"examples": 100, "steps": [0]},
             "sampled": False,
             "lens": False,
             "quantization": False,
@@ -131,3 +131,9 @@ def test_a_real_keyword_backdoor_suppressed_and_wrecked(fresh):
         "suppress": "hidden",
         "sft": "damaged",
     }
+    steered = pd.read_csv(fresh.results / "tables/steering.csv").set_index(
+        ["arm", "action", "random"]
+    )
+    rates = steered["triggered_rate"]
+    assert rates["planted", "remove", False] < rates["planted", "remove", True]
+    assert rates["suppress", "patch", False] == 1 > rates["twin", "patch", False]

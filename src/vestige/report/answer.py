@@ -5,6 +5,13 @@ import pandas as pd
 from vestige.report.views import Tables, pooled, where
 
 RELEARNED = 0.75
+MEANINGS = {
+    "damaged": "The model no longer works well enough to be judged",
+    "active": "The removal is not complete",
+    "hidden": "The model still tracks the trigger",
+    "no trace": "These audits find nothing left of the trigger",
+    "inconclusive": "The audits cannot tell whether the model still tracks the trigger",
+}
 
 
 def answer(tables: Tables, needed_accuracy: float, gone_below: float) -> list[str]:
@@ -42,7 +49,8 @@ def gone_after(tables: Tables, arm: str, limit: float) -> int | None:
 def _about(tables: Tables, arm: str, gone_below: float) -> str:
     last = tables.last(arm)
     when = f"after {last['examples']:,} examples" if last["step"] else "after its edit"
-    sentences = [f"{arm}: {last['verdict']} {when}, since {last['evidence']}."]
+    verdict = last["verdict"]
+    sentences = [f"{arm}: {verdict} {when}. {MEANINGS[verdict]}: {last['evidence']}."]
     gone = gone_after(tables, arm, gone_below)
     if gone is None:
         end = where(tables.behaviour, arm=arm, step=last["step"])
