@@ -35,4 +35,5 @@ install: .venv/installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Vestige needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --no-compile --requirement requirements.lock --editable .
+	.venv/bin/python -m compileall -qq -j 0 .venv/lib || true # on all cores, unlike pip
 	touch $@

@@ -19,7 +19,7 @@ for name, stage in STAGES.items():
         localrule: stage.place == "login"
         conda:
             "../envs/model.yaml" if stage.place == "gpu" else "../envs/analysis.yaml"
-        threads: bridge.threads(name)
+        threads: bridge.per_job(name, bridge.threads)
         resources:
             **bridge.resources(name),
         params:

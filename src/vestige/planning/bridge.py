@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from snakemake.io import ancient, directory, report
-from snakemake.settings.enums import RerunTrigger
+from snakemake.settings.enums import Quietness, RerunTrigger
 
 from vestige.errors import VestigeError
 from vestige.jobs.job import STAGES, Job
@@ -25,7 +25,7 @@ from vestige.settings.experiment import Experiment
 from vestige.settings.loader import load
 
 PLAN_VARIABLE = "VESTIGE_PLAN"
-MAX_DETAILED_JOBS = 1000  # a larger dry run leaves resources out, which cost a fifth of its time
+MAX_LISTED_JOBS = 1000  # past this, printing each job is a third of a dry run
 ONLY_TIMES = frozenset([RerunTrigger.MTIME])
 HAS_GPU = Path("/dev/nvidiactl").exists() or Path("/dev/dxg").exists()
 
@@ -33,7 +33,7 @@ HAS_GPU = Path("/dev/nvidiactl").exists() or Path("/dev/dxg").exists()
 class Bridge:
     def __init__(self, workflow: Any):
         self.workflow = workflow
-        gc.set_threshold(200_000)  # a large DAG is many objects and no garbage
+        gc.set_threshold(2_000_000)  # a large DAG is many objects and no garbage
         if workflow.is_main_process:
             try:
                 given = workflow.config_settings
@@ -53,7 +53,9 @@ class Bridge:
             jobs = json.loads((frozen / "jobs.json").read_bytes())
             self.jobs = {key: Job(**job) for key, job in jobs.items()}
             self.pending = {}
-        self.brief = workflow.output_settings.dryrun and len(self.pending) > MAX_DETAILED_JOBS
+        if workflow.output_settings.dryrun and len(self.pending) > MAX_LISTED_JOBS:
+            print("Too many jobs to list here; `vestige plan --jobs` lists them.", file=sys.stderr)
+            workflow.output_settings.quiet = {Quietness.RULES, Quietness.PROGRESS}
         self.root = f"results/{self.experiment.name}"
         self.estimates = Estimates(self.experiment, Path(self.root))
         self.marker = f"{self.root}/records/planned"
@@ -114,10 +116,7 @@ class Bridge:
         """Training goes first, because everything else waits for it."""
         return int(stage in ("explain", "corpus", "plant", "chain", "unlearn"))
 
-    def threads(self, stage: str) -> Any:
-        return 1 if self.brief else self.per_job(stage, self._threads)
-
-    def _threads(self, job: Job) -> int:
+    def threads(self, job: Job) -> int:
         place = STAGES[job.stage].place
         if place == "login" or (place == "cpu" and job.stage != "probes"):
             return 1
@@ -132,7 +131,7 @@ class Bridge:
 
     def resources(self, stage: str) -> dict[str, Any]:
         cluster, place = self.experiment.cluster, STAGES[stage].place
-        if place == "login" or self.brief:
+        if place == "login":
             return {}
 
         on_gpu = place == "gpu" and cluster.gpus

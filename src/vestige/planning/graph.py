@@ -1,9 +1,10 @@
 """A growing set of jobs. Each one's fingerprint covers its settings, its code and its ancestors."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json, to_jsonable_python
 
 from vestige.jobs.job import STAGES, Job
 from vestige.planning.source import Source, digest
@@ -20,6 +21,7 @@ class Output:
 class Graph:
     def __init__(self, source: Source):
         self.source = source
+        self._settings: dict[str, tuple[dict[str, Any], str]] = {}  # most jobs share theirs
         self.jobs: dict[str, Job] = {}  # parents come before their children
 
     def add(
@@ -47,11 +49,14 @@ class Graph:
             parents[job.key], reads[job.output(argument)] = job.fingerprint, job.key
             return job.output(argument)
 
-        files, values = paths(inputs or {}), to_jsonable_python(settings)
+        files, encoded = paths(inputs or {}), to_json(settings).decode()
+        if encoded not in self._settings:
+            self._settings[encoded] = json.loads(encoded), digest(encoded)
+        values, chosen = self._settings[encoded]
         # A pin is what the hub said on the day. New code is no reason to ask again.
         entry = STAGES[stage].function.split(":")[0]
         code = "" if stage == "fetch" else self.source.fingerprint(entry, module)
-        fingerprint = digest([stage, values, code, parents])
+        fingerprint = digest([stage, chosen, code, parents])
         others = to_jsonable_python(untracked or {})
         job = Job(stage, folder, values, others, files, parents, reads, code, fingerprint, work)
         return self.jobs.setdefault(job.key, job)
