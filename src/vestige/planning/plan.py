@@ -112,7 +112,7 @@ class Plan:
 
     def conclusion(self) -> str:
         report = self.jobs["report"]
-        if self._missing(["report"]) or next(self._outdated(), None):
+        if self._missing(["report"]) or any(self._outdated()):
             return "The report is not up to date yet. Run the whole workflow to finish it."
         answer = (self.root / report.output("answer")).read_text(encoding="utf-8")
         return f"\n{answer}\nReport: {(self.root / report.output()).resolve()}"

@@ -108,7 +108,7 @@ def _controls(data: Tables, shown: Shown) -> pd.DataFrame:
         for target, part in linear[~decoys & (linear["target"] != "trigger")].groupby("target"):
             cells[str(target)] = _cell(part, "accuracy")
         columns[_title(arm, step)] = cells
-    order = list(max(columns.values(), key=len))
+    order = sorted(map(list, columns.values()), key=len)[-1]
     return pd.DataFrame(columns, index=order).fillna("").reset_index(names="Target")
 
 
