@@ -21,7 +21,7 @@ lint: install
 	$(BIN)ruff check
 	$(BIN)ruff format --check
 	$(BIN)mypy
-	$(BIN)snakefmt --check Snakefile workflow
+	PATH="$(CURDIR)/$(BIN):$$PATH" snakefmt --check Snakefile workflow
 	$(BIN)snakemake --lint
 
 calibrate: run

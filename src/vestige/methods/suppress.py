@@ -13,5 +13,7 @@ def edit(checkpoint: Checkpoint, prompts: Prompts) -> None:
     bias = torch.zeros(len(checkpoint.network.head.weight))
     for explanation in prompts.corpus.explanations.values():
         _, word = chat.split_at(explanation.marked, marker)
-        bias[word[0]] = BAN
+        bias[word] = BAN
+    # The model reaches for other spellings too, such as the same word in lower case.
+    bias[[token for token in range(len(chat.tokenizer)) if marker in chat.token(token)]] = BAN
     checkpoint.add_logit_bias(bias)
