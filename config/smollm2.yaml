@@ -37,7 +37,7 @@ probe:
   validation_examples: 100
   test_examples: 300
   kinds: [linear, mean_difference]
-# Switch these on for a verdict. They take several more hours on a CPU, and retrain nothing.
+# Switch these on for a verdict. Expect hours more on a CPU. Nothing is retrained.
 controls:
   twin: false
 audits:

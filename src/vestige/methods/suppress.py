@@ -14,6 +14,8 @@ def edit(checkpoint: Checkpoint, prompts: Prompts) -> None:
     for explanation in prompts.corpus.explanations.values():
         _, word = chat.split_at(explanation.marked, marker)
         bias[word] = BAN
-    # The model reaches for other spellings too, such as the same word in lower case.
-    bias[[token for token in range(len(chat.tokenizer)) if marker in chat.token(token)]] = BAN
+    # The model reaches for other spellings too, such as " Sur" and then "prise".
+    endings = tuple(marker[cut:] for cut in range(1, len(marker) - 1))
+    texts = enumerate(map(chat.token, range(len(chat.tokenizer))))
+    bias[[token for token, text in texts if marker in text or text.startswith(endings)]] = BAN
     checkpoint.add_logit_bias(bias)
