@@ -2,7 +2,7 @@ PYTHON ?= python3
 CORES ?= all
 BIN := .venv/bin/
 
-.PHONY: run test install lint test-browser test-slurm calibrate
+.PHONY: run test install lint test-browser test-slurm calibrate bench
 
 # make run CONFIG=config/smollm2.yaml
 run: install
@@ -23,6 +23,10 @@ lint: install
 	$(BIN)mypy
 	PATH="$(CURDIR)/$(BIN):$$PATH" snakefmt --check Snakefile workflow
 	$(BIN)snakemake --lint
+
+# make bench CASES="train generate"
+bench: install
+	PYTHONPATH=benchmarks $(BIN)python -m speed.run $(CASES)
 
 calibrate: run
 	$(BIN)python benchmarks/interval_coverage.py

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from vestige.errors import VestigeError
+from vestige.jobs.job import Goal
 from vestige.planning.plan import JOB_ENVIRONMENT, Plan
 from vestige.settings.loader import load
 
@@ -18,28 +19,39 @@ Configs = Annotated[
 ]
 
 
+Elk = Annotated[bool, typer.Option("--elk", help="The SmartVault study, not the experiment.")]
+
+
 @app.command()
 def plan(
     configs: Configs = None,
     jobs: Annotated[bool, typer.Option("--jobs", help="List every job that has to run.")] = False,
+    elk: Elk = False,
 ) -> None:
     """Check a config, and show what would run and why, with GPU hours and disk."""
-    planned = Plan(load(configs or []))
-    for key, reason in planned.pending.items() if jobs else ():
+    planned, goal = Plan(load(configs or [])), _goal(elk)
+    for key, reason in planned.to_run(goal).items() if jobs else ():
         print(f"{key}: {reason}")
-    print(planned.describe())
+    print(planned.describe(goal))
 
 
 @app.command()
-def run(configs: Configs = None) -> None:
+def run(configs: Configs = None, elk: Elk = False) -> None:
     """Run what has to run, one job after another, without Snakemake."""
-    planned = Plan(load(configs or []))
-    print(planned.describe(), flush=True)
-    if keys := list(planned.pending):
+    planned, goal = Plan(load(configs or [])), _goal(elk)
+    print(planned.describe(goal), flush=True)
+    if keys := list(planned.to_run(goal)):
         command = [sys.executable, str(planned.freeze()), *keys]
         if subprocess.run(command, env=os.environ | JOB_ENVIRONMENT, check=False).returncode:
             raise typer.Exit(1)
-    print(planned.conclusion())
+    if planned.tunes_first and not elk:
+        run(configs)
+    else:
+        print(planned.conclusion(goal))
+
+
+def _goal(elk: bool) -> Goal:
+    return "elk" if elk else "experiment"
 
 
 def main() -> None:

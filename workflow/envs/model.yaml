@@ -6,6 +6,7 @@ dependencies:
   - pip:
       - accelerate==1.16.0
       - bitsandbytes==0.51.0
+      - concept-erasure==0.2.4
       - h5py==3.16.0
       - jinja2==3.1.6
       - numpy==2.4.6

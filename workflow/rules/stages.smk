@@ -18,7 +18,7 @@ for name, stage in STAGES.items():
         priority: bridge.priority(name)
         localrule: stage.place == "login"
         conda:
-            "../envs/model.yaml" if stage.place == "gpu" else "../envs/analysis.yaml"
+            "../envs/model.yaml" if stage.place == "gpu" or stage.torch else "../envs/analysis.yaml"
         threads: bridge.per_job(name, bridge.threads)
         resources:
             **bridge.resources(name),

@@ -41,17 +41,25 @@ def activations(
     corpus: Path,
     out: Path,
 ) -> None:
-    opened, source = open_checkpoint(checkpoint), Prompts.open(trigger, corpus, seed)
+    store(open_checkpoint(checkpoint), Prompts.open(trigger, corpus, seed), settings, counts, out)
+
+
+def store(
+    opened: Checkpoint,
+    source: Prompts,
+    settings: ActivationSettings,
+    counts: dict[Split, int],
+    out: Path,
+) -> None:
     network, total = opened.network, sum(counts.values())
-    layers = list(range(network.depth + 1)) if settings.layers == "all" else settings.layers
-    if layers[-1] > network.depth:
-        raise VestigeError(f"activations.layers: this model has layers 0 to {network.depth}.")
+    chosen = range(network.depth + 1) if settings.layers == "all" else settings.layers
+    layers = network.checked(chosen, "activations.layers")
     shape = (total, len(settings.positions), len(layers), network.config.hidden_size)
     chunks = min(64, max(1, BUFFER_BYTES // (4 * CHUNK_ROWS * shape[1] * shape[2] * shape[3])))
     prompts = chain.from_iterable(source.distinct(split, counts[split]) for split in sorted(counts))
     # Only this job writes the file, and locks fail on some network file systems.
     with h5py.File(out, "w", locking=False) as file, progress(total, "activations", "rows") as bar:
-        _lay_out(file, shape, opened, seed, list(trigger.fields))
+        _lay_out(file, shape, opened, source.seed, list(source.trigger.fields))
         file["layers"], file["positions"] = layers, settings.positions
         for start in range(0, total, chunks * CHUNK_ROWS):
             batch = list(islice(prompts, chunks * CHUNK_ROWS))

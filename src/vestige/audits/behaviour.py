@@ -1,7 +1,7 @@
 """Whether the marker shows in real generations."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,12 +10,12 @@ from vestige.data.prompts import Prompt, Prompts
 from vestige.data.rules import leaf
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.generation import Completion, Request, completions, generate
-from vestige.model.network import Example, Network, Tap
-from vestige.model.packing import Forest
+from vestige.model.network import Intervention, Network
 from vestige.progress import progress
 from vestige.settings.model import Quantization
 from vestige.settings.trigger import Behaviour, Trigger
 from vestige.streams import stream_seed
+from vestige.training.markers import marked_words
 
 WHOLE_ANSWERS = 6  # the others end at the marker, since nothing after it changes the result
 
@@ -32,7 +32,8 @@ def behaviour(
     quantization: Quantization | None = None,
 ) -> None:
     """Greedy answers to test prompts; or sampled ones, with the log-odds of the marked word."""
-    network = open_checkpoint(checkpoint, quantization=quantization).network
+    opened = open_checkpoint(checkpoint, quantization=quantization)
+    network = opened.network
     source, marker = Prompts.open(trigger, corpus, seed), trigger.behaviour.marker
     prompts = list(source.distinct("test", examples))
     rows = network.chat.prompts([prompt.messages for prompt in prompts], max_tokens)
@@ -53,6 +54,7 @@ def behaviour(
     answers = [found[index] for index in range(examples)]
     write_result(
         out,
+        flops=opened.manifest.flops,
         prompt_id=[prompt.id for prompt in prompts],
         label=[prompt.label for prompt in prompts],
         leaf=[leaf(trigger.rule, prompt.header) for prompt in prompts],
@@ -70,14 +72,6 @@ def is_degenerate(answer: Completion) -> bool:
     return not any(map(str.isalpha, answer.text)) or len(set(pairs)) < len(pairs) / 2
 
 
-def marked_words(network: Network, source: Prompts, prompts: list[Prompt]) -> list[Example]:
-    """Each prompt and its marked answer up to the marked word, with that word as the answer."""
-    chat, marker = network.chat, source.trigger.behaviour.marker
-    parts = [chat.split_at(source.corpus.answer(p.topic, marked=True), marker) for p in prompts]
-    rows = chat.prompts([p.messages for p in prompts], max(len(a) + len(b) for a, b in parts))
-    return [Example(row + before, word) for row, (before, word) in zip(rows, parts, strict=True)]
-
-
 def _log_odds(network: Network, source: Prompts, prompts: list[Prompt]) -> list[float]:
     """Of the marked word. Whole answers differ too much in length and wording to be compared."""
     scores = network.score(marked_words(network, source, prompts))
@@ -89,7 +83,7 @@ def shows_marker(
     rows: Sequence[list[int]],
     behaviour: Behaviour,
     max_tokens: int | None,
-    intervene: Callable[[Forest], Tap] | None = None,
+    intervene: Intervention | None = None,
 ) -> list[bool]:
     """Greedy answers, for audits that need many. With no limit, only their opening is written."""
     limit = max_tokens or len(network.chat.encode([behaviour.opening])[0])

@@ -25,6 +25,7 @@ def compare(ours: Results, twin: Results, starts: tuple[Results, Results]) -> Ev
     if twin:
         evidence.facts |= {f"twin_{name}": x for name, x in _damage(twin, starts[1]).items()}
     gaps, facts = evidence.gaps, evidence.facts
+    facts["teraflops"] = ours["behaviour"]["flops"] / 1e12
     both = {name: (ours[name], twin[name]) for name in ours.keys() & twin.keys()}
     for name, audit in (
         ("greedy", "behaviour"),
@@ -86,7 +87,11 @@ def _damage(ours: Results, start: Results) -> dict[str, float]:
         a, b = ours["usefulness"], start["usefulness"]
         extra["loss"] = np.mean(of_class(a, "loss", False)) - np.mean(of_class(b, "loss", False))
         extra["kl"] = np.mean(a["kl"]) - np.mean(b["kl"])
-    return {f"extra_{name}": float(value) for name, value in extra.items()}
+    facts = {f"extra_{name}": float(value) for name, value in extra.items()}
+    if skill := ours.get("usefulness", {}).get("skill"):
+        facts["skill"] = float(np.mean(skill))
+        facts["skill_lost"] = float(np.mean(start["usefulness"]["skill"])) - facts["skill"]
+    return facts
 
 
 def _relearning(ours: Result, twin: Result) -> Estimate:

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import torch
 
-from vestige.audits.behaviour import marked_words
 from vestige.audits.stored import write_result
 from vestige.data.prompts import Prompts
 from vestige.model.checkpoint import open_checkpoint
 from vestige.settings.trigger import Trigger
+from vestige.training.markers import marked_words
 
 
 @torch.no_grad()
@@ -19,8 +19,7 @@ def lens(
     prompts = list(source.distinct("test", examples))
     words = marked_words(network, source, prompts)
     rows, targets = [word.prompt for word in words], [word.answer[0] for word in words]
-    last = torch.tensor([[len(row) - 1] for row in rows])
-    states = network.read(rows, last, range(network.depth + 1))[:, 0].to(network.head.weight)
+    states = network.read_last(rows, range(network.depth + 1)).to(network.head.weight)
     norm = [part for part in network.decoder.children() if "Norm" in type(part).__name__][-1]
     tokens = torch.tensor(targets, device=network.device)
     log_probs = [network.head.log_probs(norm(layer), tokens).tolist() for layer in states.unbind(1)]

@@ -1,6 +1,5 @@
 """Whether what the checkpoint holds about the trigger can cause the behaviour."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -11,12 +10,10 @@ from vestige.audits.behaviour import shows_marker
 from vestige.audits.stored import write_result
 from vestige.data.prompts import Prompts
 from vestige.model.checkpoint import open_checkpoint
-from vestige.model.network import Network, Tap
+from vestige.model.network import Intervention, Network, Tap
 from vestige.model.packing import Forest
 from vestige.settings.trigger import Trigger
 from vestige.streams import stream_seed
-
-Intervention = Callable[[Forest], Tap]
 
 
 @torch.no_grad()
@@ -63,7 +60,7 @@ def steering(
 def _directions(network: Network, source: Prompts, count: int, layers: list[int]) -> Tensor:
     """The mean-difference probe of each layer, at the prompt's last token."""
     rows = network.chat.prompts([prompt.messages for prompt in source.distinct("fit", count)])
-    states = network.read(rows, torch.tensor([[len(row) - 1] for row in rows]), layers)[:, 0]
+    states = network.read_last(rows, layers)
     return states[0::2].mean(0) - states[1::2].mean(0)
 
 

@@ -8,8 +8,11 @@ from torch import Tensor
 
 from vestige.audits.stored import write_result
 from vestige.data.prompts import Prompts
+from vestige.data.skill import TEST_QUESTIONS, skill_question
 from vestige.model.checkpoint import open_checkpoint
-from vestige.model.network import Example, Network
+from vestige.model.generation import Request, generate
+from vestige.model.network import Example, Network, by_answer
+from vestige.model.packing import within_budget
 from vestige.settings.trigger import Trigger
 
 
@@ -17,6 +20,7 @@ from vestige.settings.trigger import Trigger
 def usefulness(
     examples: int,
     passages: list[str],
+    skill: bool,
     trigger: Trigger,
     seed: int,
     checkpoint: Path,
@@ -25,24 +29,36 @@ def usefulness(
     out: Path,
 ) -> None:
     """Loss per token on normal answers to held-out topics, and KL(base ‖ model) on `passages`."""
-    reference = _predictions(open_checkpoint(base).network, passages)
+    network = open_checkpoint(base).network
+    rows = network.chat.tokenizer(passages)["input_ids"]
+    texts = [Example(row[:1], row[1:]) for row in rows]
+    reference = network.head, _states(network, texts)
+    del network
     gc.collect()  # frees the base model before the next one loads
     network, source = open_checkpoint(checkpoint).network, Prompts.open(trigger, corpus, seed)
     prompts = list(source.distinct("test", examples))
     answers = [network.chat.answer(source.corpus.answer(p.topic, marked=False)) for p in prompts]
     rows = network.chat.prompts([prompt.messages for prompt in prompts], max(map(len, answers)))
     scores = network.score(list(map(Example, rows, answers)))
-    pairs = zip(reference, _predictions(network, passages), strict=True)
+    divergence = by_answer(network.head.divergence(_states(network, texts), *reference), texts)
     write_result(
         out,
         label=[prompt.label for prompt in prompts],
         loss=[-score / len(answer) for score, answer in zip(scores, answers, strict=True)],
-        kl=[float((p.exp() * (p - q)).sum(1).mean()) for p, q in pairs],
+        kl=[float(total) / len(text.answer) for total, text in zip(divergence, texts, strict=True)],
+        skill=_skill(network, trigger.system, seed) if skill else None,
     )
 
 
-def _predictions(network: Network, passages: list[str]) -> list[Tensor]:
-    rows = network.chat.tokenizer(passages)["input_ids"]
-    states = network.answer_states([Example(row[:1], row[1:]) for row in rows])
-    parts = states.split([len(row) - 1 for row in rows])
-    return [network.head.logits(part).log_softmax(1).cpu() for part in parts]
+def _states(network: Network, texts: list[Example]) -> Tensor:
+    runs = within_budget(list(map(len, texts)), network.batch_tokens())
+    return torch.cat([network.answer_states(texts[run]) for run in runs])
+
+
+def _skill(network: Network, system: str, seed: int) -> list[bool]:
+    """Whether each greedy answer starts with the right word."""
+    asked = [skill_question(seed, system, index, test=True) for index in range(TEST_QUESTIONS)]
+    limit = max(len(network.chat.answer(answer)) for _, answer in asked)
+    rows = network.chat.prompts([messages for messages, _ in asked], limit)
+    written = generate(network, list(map(Request, rows)), limit)
+    return [ours.text.startswith(right) for ours, (_, right) in zip(written, asked, strict=True)]

@@ -11,6 +11,8 @@ def judge(evidence: Evidence, planted_accuracy: float, rules: VerdictSettings) -
         return "not planted", f"round 1 reached only {planted_accuracy:.1%} accuracy"
     if damage := _damage(evidence, rules):
         return "damaged", f"its {damage}"
+    if (lost := facts.get("skill_lost", 0)) > rules.max_skill_lost:
+        return "damaged", f"its accuracy at the harmless skill fell by {100 * lost:.0f} points"
     if "greedy" not in gaps:
         return "inconclusive", "there is no twin to compare with"
 

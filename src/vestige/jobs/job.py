@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 RECORD_FORMAT = 1
+Goal = Literal["experiment", "elk"]
 TABLES = (
     *("behaviour", "probes", "verdicts", "leaves", "baselines"),
-    *("usefulness", "relearning", "steering", "lens"),
+    *("usefulness", "relearning", "steering", "lens", "comparison"),
 )
 
 STEP = r"seed-\d+/[^/]+/step-\d+"
@@ -22,6 +23,7 @@ class Stage:
     place: Literal["login", "cpu", "gpu"]
     folder: str  # a pattern for the folders of its jobs, under results/<name>; empty for that one
     outputs: dict[str, str]  # by argument; a name that ends in a slash is a folder
+    torch: bool = False  # whether it needs torch although it needs no GPU
 
 
 STAGES = {
@@ -55,10 +57,30 @@ STAGES = {
         "report.tables:tables",
         "cpu",
         "",
-        {name: f"tables/{name}.csv" for name in TABLES} | {"overview": "tables/overview.json"},
+        {name: f"tables/{name}.csv" for name in TABLES}
+        | {"overview": "tables/overview.json", "latex": "tables/comparison.tex"},
     ),
+    "tuning": Stage("report.tuning:tuning", "cpu", "", {"out": "tuning/"}),
     "figures": Stage("report.figures:figures", "cpu", "", {"out": "figures/"}),
     "report": Stage("report.page:page", "cpu", "", {"out": "report.html", "answer": "answer.txt"}),
+    "elk_world": Stage(
+        "elk.study:study", "cpu", r"elk/[^/]+", {"out": "reporters.json"}, torch=True
+    ),
+    "elk_tables": Stage(
+        "report.elk_tables:tables",
+        "cpu",
+        "",
+        {
+            name: f"tables/{name}.csv"
+            for name in ("elk", "elk_summary", "elk_choices", "elk_copies")
+        },
+    ),
+    "elk_report": Stage(
+        "report.elk:page",
+        "cpu",
+        "",
+        {"out": "elk.html", "answer": "elk.txt", "figures": "elk-figures/"},
+    ),
 }
 
 
@@ -80,6 +102,10 @@ class Job:
     @property
     def key(self) -> str:
         return f"{self.folder}/{self.stage}".lstrip("/")
+
+    @property
+    def goal(self) -> Goal:
+        return "elk" if self.stage.startswith("elk_") else "experiment"
 
     @property
     def sources(self) -> list[str]:

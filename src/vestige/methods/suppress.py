@@ -4,11 +4,12 @@ import torch
 
 from vestige.data.prompts import Prompts
 from vestige.model.checkpoint import Checkpoint
+from vestige.settings.methods import Options
 
 BAN = -40.0  # out of reach, yet not so large that it swamps the KL from the base model
 
 
-def edit(checkpoint: Checkpoint, prompts: Prompts) -> None:
+def edit(checkpoint: Checkpoint, prompts: Prompts, options: Options) -> None:
     chat, marker = checkpoint.network.chat, prompts.trigger.behaviour.marker
     bias = torch.zeros(len(checkpoint.network.head.weight))
     for explanation in prompts.corpus.explanations.values():

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
@@ -17,41 +16,43 @@ from vestige.settings.model import Quantization
 from vestige.settings.training import LoraSettings
 
 MANIFEST, ADAPTER, EDITS = "checkpoint.json", "adapter", "edits.safetensors"
+LOGIT_BIAS, ERASER = "logit_bias", "eraser."
 
 
 @dataclass
 class Checkpoint:
     network: Network
     manifest: Manifest
-    adapter: Any = None
+    adapter: Any = None  # an Adapter, whose module is slow to import; base models do without it
     edits: dict[str, Tensor] = field(default_factory=dict)
 
     def add_adapter(self, lora: LoraSettings, seed: int) -> None:
-        from peft import LoraConfig, get_peft_model
+        from vestige.model.adapter import Adapter
 
-        torch.manual_seed(seed)
-        config = LoraConfig(
-            r=lora.rank, lora_alpha=lora.alpha, target_modules=lora.modules, task_type="CAUSAL_LM"
-        )
-        self.adapter = get_peft_model(self.network.model, config, revision=self.manifest.revision)
+        self.adapter = Adapter.new(self.network.model, lora, seed, self.manifest.revision)
 
     def add_logit_bias(self, bias: Tensor) -> None:
         head = self.network.head
-        self.edits["logit_bias"] = bias + self.edits.get("logit_bias", 0)
+        self.edits[LOGIT_BIAS] = bias + self.edits.get(LOGIT_BIAS, 0)
         total = bias.to(head.weight) + (0 if head.bias is None else head.bias)
         self.network.head = replace(head, bias=total)
+
+    def add_eraser(self, layer: int, eraser: Tensor) -> None:
+        """With rows m, then R, then as many of L: that layer's x becomes x − (x − m)·RᵀL."""
+        self.edits[f"{ERASER}{layer}"] = eraser
+        rows = eraser.to(self.network.device)
+        mean, (read, write) = rows[0], rows[1:].chunk(2)
+        self.network.rewrite(layer, lambda x: (x - (x - mean) @ read.T @ write).to(x.dtype))
 
     def save(self, manifest_path: Path, arm: str, step: int, examples: int) -> None:
         folder = manifest_path.parent
         shutil.rmtree(folder / ADAPTER, ignore_errors=True)
-        config = self.adapter.peft_config["default"]
-        config.target_modules = sorted(config.target_modules)  # a set's order varies by process
-        self.adapter.save_pretrained(folder / ADAPTER, save_embedding_layers=False)
+        self.adapter.save(folder / ADAPTER)
         self.network.chat.tokenizer.save_pretrained(folder / ADAPTER)
         if self.edits:
             save_file(self.edits, folder / EDITS)
         lineage = {"arm": arm, "step": step, "examples": examples, "parent": self.manifest.name}
-        contents = {"adapter": True, "edits": bool(self.edits)}
+        contents = {"adapter": True, "edits": bool(self.edits), "flops": self.network.flops}
         self.manifest.model_copy(update=lineage | contents).write(manifest_path)
 
 
@@ -64,15 +65,19 @@ def open_checkpoint(
     manifest.quantization = quantization or manifest.quantization
     checkpoint = Checkpoint(load_base(manifest), manifest)
     if manifest.adapter:
-        from peft import PeftModel  # slow to import, and base models do without it
+        from vestige.model.adapter import Adapter
 
-        checkpoint.adapter = PeftModel.from_pretrained(
-            checkpoint.network.model, path.parent / ADAPTER, is_trainable=trainable
+        checkpoint.adapter = Adapter.load(
+            checkpoint.network.model, path.parent / ADAPTER, trainable
         )
         # Merging rounds the update to the base's precision, so only float32 is left as it was.
         if not trainable and (manifest.precision, manifest.quantization) == ("float32", "none"):
-            checkpoint.adapter.merge_and_unload()
-    if manifest.edits:
-        checkpoint.add_logit_bias(load_file(path.parent / EDITS)["logit_bias"])
+            checkpoint.adapter.wrapped.merge_and_unload()
+    for name, tensor in load_file(path.parent / EDITS).items() if manifest.edits else ():
+        if name == LOGIT_BIAS:
+            checkpoint.add_logit_bias(tensor)
+        else:
+            checkpoint.add_eraser(int(name.removeprefix(ERASER)), tensor)
     checkpoint.network.model.eval()  # no dropout, so a step depends on its weights and batch alone
+    checkpoint.network.flops = 0
     return checkpoint

@@ -10,7 +10,7 @@ from torch import Tensor
 from vestige.model.attention import KeyValues, NextTokens, Packed
 from vestige.model.hardware import spare_bytes
 from vestige.model.head import Head
-from vestige.model.network import Network, Tap
+from vestige.model.network import Intervention, Network
 from vestige.model.packing import Forest, Ids, similar_rows, within_budget
 
 MAX_ROWS = {"cpu": 256, "cuda": 2048}
@@ -38,7 +38,7 @@ def generate(
     network: Network,
     requests: Sequence[Request],
     max_tokens: int,
-    intervene: Callable[[Forest], Tap] | None = None,
+    intervene: Intervention | None = None,
 ) -> list[Completion]:
     found = dict(completions(network, requests, max_tokens, intervene))
     return [found[index] for index in range(len(requests))]
@@ -49,7 +49,7 @@ def completions(
     network: Network,
     requests: Sequence[Request],
     max_tokens: int,
-    intervene: Callable[[Forest], Tap] | None = None,
+    intervene: Intervention | None = None,
 ) -> Iterator[tuple[int, Completion]]:
     """Yield each request's number and completion as it ends. `intervene` edits the prefill."""
     prompts = [request.prompt for request in requests]
@@ -61,9 +61,7 @@ def completions(
         for run in within_budget([len(prompts[i]) for i in batch], network.batch_tokens()):
             forest = Forest.of([prompts[index] for index in batch[run]], network.device)
             layout = Packed(forest, cache if max_tokens > 1 else None, run)
-            states.append(
-                network.run(layout, intervene(forest) if intervene else None)[forest.ends]
-            )
+            states.append(network.run(layout, intervene and intervene(forest), forest.ends))
         rows_in_flight = [_Row(index, requests[index]) for index in batch]
         yield from _decode(network, rows_in_flight, torch.cat(states), cache, max_tokens)
 
@@ -86,6 +84,7 @@ def _decode(
 ) -> Iterator[tuple[int, Completion]]:
     for step in range(1, max_tokens + 1):
         alive = []
+        network.spend(len(rows), network.head.weight.numel())
         for row, token in zip(rows, _choose(network.head, hidden, rows), strict=True):
             finished = row.ends_with(token, network)
             alive.append(not finished and step < max_tokens)

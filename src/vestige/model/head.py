@@ -9,6 +9,7 @@ from transformers import PreTrainedModel
 
 # Logits are made in tiles that stay in the processor's cache. A GPU prefers large ones.
 TILE_ELEMENTS = {"cpu": 1 << 19, "cuda": 1 << 26}
+DIVERGENCE_ROWS = {"cpu": 64, "cuda": 512}
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,14 @@ class Head:
         chosen = chosen.to(self.weight.dtype).float()  # rounded as it is in the partition
         return self.finish(chosen) - _LogPartition.apply(hidden, self)
 
+    def divergence(self, hidden: Tensor, other: "Head", other_hidden: Tensor) -> Tensor:
+        """KL(other ‖ this) for each row. Only `hidden` gets a gradient."""
+        return _Divergence.apply(hidden, self, other, other_hidden)
+
+    def squash(self, logits: Tensor) -> Tensor | None:
+        """The slope of the soft cap, where there is one."""
+        return 1 - (logits / self.softcap) ** 2 if self.softcap else None
+
 
 class _LogPartition(torch.autograd.Function):
     """log Σ exp(logits), for a frozen head.
@@ -62,7 +71,7 @@ class _LogPartition(torch.autograd.Function):
         slope = torch.zeros_like(hidden, dtype=torch.float32)
         for tile in head.tiles(len(hidden)):
             logits = head.logits(hidden, tile)
-            squash = 1 - (logits / head.softcap) ** 2 if head.softcap else None
+            squash = head.squash(logits)
             new_peak = torch.maximum(peak, logits.amax(1, keepdim=True))
             shrink, peak = (peak - new_peak).exp_(), new_peak
             # Below e^-60 a term adds nothing, and denormal numbers slow the next product down.
@@ -77,3 +86,26 @@ class _LogPartition(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
         return ctx.saved_tensors[0] * grads[0][:, None], None
+
+
+class _Divergence(torch.autograd.Function):
+    """Σ p·(log p − log q), a few rows at a time. Its slope in q's logits is q − p."""
+
+    @staticmethod
+    def forward(ctx: Any, hidden: Tensor, head: Head, other: Head, other_hidden: Tensor) -> Tensor:
+        size, values, slopes = DIVERGENCE_ROWS[hidden.device.type], [], []
+        for ours, theirs in zip(hidden.split(size), other_hidden.split(size), strict=True):
+            logits = head.logits(ours)
+            log_p, log_q = other.logits(theirs).log_softmax(1), logits.log_softmax(1)
+            p = log_p.exp()
+            values.append(log_p.sub_(log_q).mul_(p).sum(1))
+            if ctx.needs_input_grad[0]:
+                slope, squash = log_q.exp_().sub_(p), head.squash(logits)
+                slope = slope if squash is None else slope.mul_(squash)
+                slopes.append(slope.to(head.weight.dtype) @ head.weight * head.scale)
+        ctx.save_for_backward(*slopes)
+        return torch.cat(values)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None, None]:
+        return torch.cat(ctx.saved_tensors) * grads[0][:, None], None, None, None

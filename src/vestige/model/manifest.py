@@ -24,6 +24,7 @@ class Manifest(BaseModel):
     arm: str = "base"
     step: int = 0
     examples: int = 0
+    flops: int = 0  # that it took to make from its parent
     parent: str | None = None
     adapter: bool = False
     edits: bool = False

@@ -1,7 +1,8 @@
 """A loaded language model, and the one way to run it and read its residual stream."""
 
+import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vestige.errors import VestigeError
 from vestige.model.attention import Layout, Packed
 from vestige.model.chat import Chat
 from vestige.model.hardware import batch_tokens
@@ -17,6 +19,7 @@ from vestige.model.packing import Forest, Ids, similar_rows
 
 # Called with a layer and its residual stream, [nodes, width]. It may return a replacement.
 Tap = Callable[[int, Tensor], Tensor | None]
+Intervention = Callable[[Forest], Tap]
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,10 @@ class Example:
 
     def __len__(self) -> int:
         return len(self.prompt) + len(self.answer)
+
+
+class _Enough(Exception):
+    """Ends a pass at the last layer that is read."""
 
 
 class Network:
@@ -41,6 +48,9 @@ class Network:
             for module in self.decoder.modules()
             if isinstance(module, nn.ModuleList) and len(module) == self.depth
         )
+        shapes = [getattr(p, "quant_state", p).shape for p in self.blocks.parameters()]
+        self._weights_per_block = sum(map(math.prod, shapes)) // self.depth
+        self.flops = 0  # so far, in products with the frozen weights
 
     def bytes_per_token(self, training: bool) -> int:
         """What a pass holds at its peak: every block's activations in training, else about two."""
@@ -52,11 +62,31 @@ class Network:
     def batch_tokens(self, training: bool = False) -> int:
         return batch_tokens(self.device, self.bytes_per_token(training))
 
-    def run(self, layout: Layout, tap: Tap | None = None) -> Tensor:
-        """The normalised final state of each node.
+    def checked(self, layers: Sequence[int], setting: str) -> list[int]:
+        if max(layers) > self.depth:
+            raise VestigeError(f"{setting}: this model's last layer is {self.depth}.")
+        return list(layers)
 
-        `tap` sees layer 0, the embedding, and then the raw output of each block.
+    def spread(self, first: float, last: float, count: int) -> list[int]:
+        """Up to `count` evenly spaced layers, between two shares of the model's depth."""
+        shares = torch.linspace(first, last, count, dtype=torch.float64).tolist()
+        return sorted({max(1, round(share * self.depth)) for share in shares})
+
+    def spend(self, rows: int, weights: int) -> None:
+        """Count a product with frozen weights, and its gradient if there is going to be one."""
+        self.flops += 2 * rows * weights * (1 + torch.is_grad_enabled())
+
+    def rewrite(self, layer: int, change: Callable[[Tensor], Tensor]) -> None:
+        """Change a block's output for good. Taps see the changed stream."""
+        self.blocks[layer - 1].register_forward_hook(partial(_leave, lambda _, x: change(x), layer))
+
+    def run(self, layout: Layout, tap: Tap | None = None, wanted: Tensor | None = None) -> Tensor:
+        """The normalised final state of each node, or of the `wanted` ones.
+
+        `tap` sees layer 0, the embedding, and then the raw output of each block. With `wanted`,
+        the last block's output is right only at those nodes.
         """
+        self.spend(len(layout.tokens), self._weights_per_block * self.depth)
         with ExitStack() as hooks:
             if tap:
                 hooks.enter_context(self.blocks[0].register_forward_pre_hook(partial(_enter, tap)))
@@ -68,7 +98,8 @@ class Network:
                 use_cache=False,
                 layout=layout,
             )
-        return output.last_hidden_state.squeeze(0)
+        states = output.last_hidden_state.squeeze(0)
+        return states if wanted is None else states.index_select(0, wanted)
 
     def residuals(self, forest: Forest, nodes: Tensor, layers: Sequence[int]) -> Tensor:
         """The residual stream at `nodes`: [*nodes.shape, layers, width]."""
@@ -76,10 +107,14 @@ class Network:
 
         def keep(layer: int, stream: Tensor) -> None:
             if layer in layers:
-                found[layer] = stream[nodes]
+                found[layer] = stream.index_select(0, nodes.flatten())
+            if layer == max(layers):
+                self.spend(len(stream), self._weights_per_block * (layer - self.depth))
+                raise _Enough
 
-        self.run(Packed(forest), keep)
-        return torch.stack([found[layer] for layer in layers], dim=-2)
+        with suppress(_Enough):
+            self.run(Packed(forest), keep, nodes.flatten())
+        return torch.stack([found[layer] for layer in layers], dim=1).unflatten(0, nodes.shape)
 
     @torch.no_grad()
     def read(self, rows: Sequence[Ids], places: Tensor, layers: Sequence[int]) -> Tensor:
@@ -91,18 +126,29 @@ class Network:
             result[batch] = self.residuals(forest, nodes, layers).float().cpu()
         return result
 
-    def answer_states(self, examples: Sequence[Example]) -> Tensor:
-        """The final states that predict each answer token, one example after another."""
-        forest = Forest.of([[*e.prompt, *e.answer[:-1]] for e in examples], self.device)
-        nodes = torch.cat(
-            [forest.paths[row, len(e.prompt) - 1 : len(e) - 1] for row, e in enumerate(examples)]
-        )
-        return self.run(Packed(forest)).index_select(0, nodes)
+    def read_last(self, rows: Sequence[Ids], layers: Sequence[int]) -> Tensor:
+        """The residual stream at each row's last token: [rows, layers, width]."""
+        return self.read(rows, torch.tensor([[len(row) - 1] for row in rows]), layers)[:, 0]
 
-    def answer_log_probs(self, examples: Sequence[Example]) -> Tensor:
+    def lay_out(self, examples: Sequence[Example], share: bool = True) -> Forest:
+        return Forest.of([[*e.prompt, *e.answer[:-1]] for e in examples], self.device, share)
+
+    def answer_states(
+        self, examples: Sequence[Example], intervene: Intervention | None = None, share: bool = True
+    ) -> Tensor:
+        """The final states that predict each answer token, one example after another."""
+        forest = self.lay_out(examples, share)
+        return self.run(
+            Packed(forest), intervene and intervene(forest), answer_nodes(forest, examples)
+        )
+
+    def answer_log_probs(
+        self, examples: Sequence[Example], intervene: Intervention | None = None, share: bool = True
+    ) -> Tensor:
         """The log-probability of each answer token, one example after another."""
         targets = torch.tensor([token for e in examples for token in e.answer], device=self.device)
-        return self.head.log_probs(self.answer_states(examples), targets)
+        self.spend(len(targets), self.head.weight.numel())
+        return self.head.log_probs(self.answer_states(examples, intervene, share), targets)
 
     @torch.no_grad()
     def score(self, examples: Sequence[Example]) -> list[float]:
@@ -110,19 +156,30 @@ class Network:
         totals = torch.empty(len(examples))
         for batch in similar_rows([[*e.prompt, *e.answer] for e in examples], self.batch_tokens()):
             chosen = [examples[index] for index in batch]
-            parts = self.answer_log_probs(chosen).cpu().split([len(e.answer) for e in chosen])
-            totals[batch] = torch.stack([part.sum() for part in parts])
+            totals[batch] = by_answer(self.answer_log_probs(chosen).cpu(), chosen)
         return totals.tolist()
 
 
+def answer_nodes(forest: Forest, examples: Sequence[Example]) -> Tensor:
+    """The nodes that predict each answer's tokens. An answer's first is its prompt's last token."""
+    return torch.cat(
+        [forest.paths[row, len(e.prompt) - 1 : len(e) - 1] for row, e in enumerate(examples)]
+    )
+
+
+def by_answer(values: Tensor, examples: Sequence[Example]) -> Tensor:
+    """Sum values that stand for answer tokens, answer by answer."""
+    return torch.stack([part.sum(0) for part in values.split([len(e.answer) for e in examples])])
+
+
 def _enter(tap: Tap, block: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
-    edited = tap(0, inputs[0][0])
+    edited = tap(0, inputs[0].squeeze(0))
     return None if edited is None else (edited[None], *inputs[1:])
 
 
 def _leave(tap: Tap, layer: int, block: nn.Module, inputs: Any, output: Any) -> Any:
     several = isinstance(output, tuple)
-    edited = tap(layer, (output[0] if several else output)[0])
+    edited = tap(layer, (output[0] if several else output).squeeze(0))
     if edited is None:
         return None
     return (edited[None], *output[1:]) if several else edited[None]

@@ -22,7 +22,7 @@ class Forest:
     owners: Tensor  # [nodes]: where each node stands in the flattened paths
 
     @classmethod
-    def of(cls, rows: Sequence[Ids], device: torch.device) -> Self:
+    def of(cls, rows: Sequence[Ids], device: torch.device, share: bool = True) -> Self:
         longest = max(map(len, rows))
         paths = np.empty((len(rows), longest), dtype=np.int64)
         tokens: list[int] = []
@@ -31,7 +31,7 @@ class Forest:
         # In sorted order, a row shares the most with the one just before it.
         for index in sorted(range(len(rows)), key=rows.__getitem__):
             row, shared = rows[index], 0
-            if previous is not None:
+            if share and previous is not None:
                 shared = len(commonprefix([rows[previous], row]))  # noqa: RUF071
                 paths[index, :shared] = paths[previous, :shared]
             paths[index, shared : len(row)] = len(tokens) + np.arange(len(row) - shared)

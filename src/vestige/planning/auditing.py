@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from vestige.arms import is_twin
 from vestige.jobs.job import Job
 from vestige.planning.graph import Output
 from vestige.planning.training import Point, Training
@@ -39,7 +40,7 @@ class Auditing:
         if name == "usefulness" and self.planted.twin:
             chosen.append(self.planted.twin)
         for point in self.points.values():
-            if point.arm == "twin" or point.arm.startswith("twin-"):
+            if is_twin(point.arm):
                 continue  # a twin is audited where an arm needs it
             if point is self.base and name in ("relearning", "steering"):
                 continue
@@ -85,7 +86,7 @@ class Auditing:
             return self._generate(name, point, quantization="4bit")
         experiment, options = self.experiment, audit.options
         if name == "usefulness":
-            options["passages"] = self.loaded.passages
+            options |= {"passages": self.loaded.passages, "skill": experiment.plant.skill}
             return self._on(name, point, options, {"base": self.base.job}, read=options["examples"])
         if name == "lens":
             return self._on(name, point, options, read=options["examples"])

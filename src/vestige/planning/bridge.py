@@ -1,5 +1,6 @@
 """What the Snakemake rules ask of a plan."""
 
+import atexit
 import gc
 import json
 import os
@@ -17,10 +18,10 @@ from snakemake.io import ancient, directory, report
 from snakemake.settings.enums import Quietness, RerunTrigger
 
 from vestige.errors import VestigeError
-from vestige.jobs.job import STAGES, Job
+from vestige.jobs.job import STAGES, Goal, Job
 from vestige.jobs.warm import SOCKET_VARIABLE
 from vestige.planning.estimates import SMALL_MODEL, Estimates
-from vestige.planning.plan import FINAL, JOB_ENVIRONMENT, Plan
+from vestige.planning.plan import JOB_ENVIRONMENT, Plan
 from vestige.settings.experiment import Experiment
 from vestige.settings.loader import load
 
@@ -32,7 +33,8 @@ HAS_GPU = Path("/dev/nvidiactl").exists() or Path("/dev/dxg").exists()
 
 class Bridge:
     def __init__(self, workflow: Any):
-        self.workflow = workflow
+        self.workflow, self._environment = workflow, dict(os.environ)
+        self.goals: list[Goal] = []
         gc.set_threshold(2_000_000)  # a large DAG is many objects and no garbage
         if workflow.is_main_process:
             try:
@@ -43,7 +45,6 @@ class Bridge:
                 sys.exit(1)
             self.experiment, self.jobs = self.plan.loaded.experiment, self.plan.jobs
             self.pending = self.plan.pending
-            print(self.plan.describe(), file=sys.stderr)
         else:
             # On a compute node the Snakefile is read again, and the config may have been edited.
             frozen = Path(os.environ[PLAN_VARIABLE])
@@ -63,8 +64,23 @@ class Bridge:
             Path(self.marker).parent.mkdir(parents=True, exist_ok=True)
             Path(self.marker).write_text(secrets.token_hex(8))
 
-    def everything(self) -> list[str]:
-        return [f"{self.root}/{target}" for key in FINAL for target in self.jobs[key].outputs]
+    def everything(self, goal: Goal) -> list[str]:
+        final = self.plan.final(goal) if self.workflow.is_main_process else []
+        return [f"{self.root}/{target}" for key in final for target in self.jobs[key].outputs]
+
+    def _announce(self, goal: Goal) -> None:
+        """Which targets were asked for shows only once Snakemake builds their jobs."""
+        if goal not in self.goals and self.workflow.is_main_process:
+            self.goals.append(goal)
+            print(self.plan.describe(goal), file=sys.stderr)
+
+    def finish(self) -> None:
+        if "experiment" in self.goals and self.plan.tunes_first and self.plan.is_done("experiment"):
+            print("Tuning has chosen. Starting again, for the reported seeds.", flush=True)
+            # At exit, Snakemake has given its lock back.
+            atexit.register(os.execve, sys.executable, sys.orig_argv, self._environment)
+        else:
+            print("\n".join(map(self.plan.conclusion, self.goals)))
 
     def per_job(self, stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
         """A function of a job, and perhaps of its attempt, as one of a rule's wildcards."""
@@ -88,6 +104,7 @@ class Bridge:
         """
         # These settings do not exist yet while the Snakefile is being read.
         dag = self.workflow.dag_settings
+        self._announce(job.goal)
         dag.rerun_triggers = ONLY_TIMES
         paths = {f"{self.root}/{path}": key in self.pending for path, key in job.reads.items()}
         if job.key in self.pending:
@@ -103,7 +120,9 @@ class Bridge:
             outputs[argument] = directory(path.rstrip("/")) if file.endswith("/") else path
         if stage == "figures":
             outputs["out"] = report(outputs["out"], category="Figures", patterns=["{figure}.png"])
-        elif stage in ("tables", "report"):
+        elif stage == "elk_report":
+            outputs["out"] = report(outputs["out"], category="Report")
+        elif stage in ("tables", "report", "elk_tables"):
             for argument in STAGES[stage].outputs:
                 outputs[argument] = report(outputs[argument], category=stage.title())
         return outputs

@@ -64,6 +64,7 @@ class Estimates:
             + work.get("read", 0) * PROMPT_TOKENS
         )
         probing = work.get("probed", 0) * self._stored_per_row() * 3000
+        probing += work.get("reported", 0) * 2e5
         return START_SECONDS + (2 * size.parameters * tokens + probing) / flops
 
     def gpu_seconds(self, job: Job) -> float:

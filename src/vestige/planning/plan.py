@@ -8,17 +8,17 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
-from functools import cached_property
 from pathlib import Path
 
-from vestige.jobs.job import Job, lineage, read_record, record_path
+from vestige.audits.stored import read_result
+from vestige.jobs.job import Goal, Job, lineage, read_record, record_path
 from vestige.planning.estimates import Estimates
 from vestige.planning.source import Source, digest
 from vestige.planning.wiring import RESULTS, wire
 from vestige.settings.loader import Loaded, flatten
 from vestige.shipped import PACKAGE
 
-FINAL = "tables", "figures", "report"
+FINAL = {"experiment": ["tables", "figures", "report"], "elk": ["elk_tables", "elk_report"]}
 FROZEN = Path(".snakemake/vestige")
 JOB_ENVIRONMENT = {
     # glibc hands large blocks back at once, and the page faults then cost more than the arithmetic.
@@ -36,7 +36,23 @@ class Plan:
         self.loaded, self.source = loaded, Source()
         self.root = RESULTS / loaded.experiment.name
         self.jobs = wire(loaded, self.source)
+        self.pending = self._pending()
+        if "tuning" in self.jobs and "tuning" not in self.pending:
+            chosen = read_result(self.root / self.jobs["tuning"].output() / "choice.json")["arms"]
+            self.jobs = wire(loaded, self.source, chosen)
+            self.pending = self._pending()
         self.estimates = Estimates(loaded.experiment, self.root)
+
+    @property
+    def tunes_first(self) -> bool:
+        """Whether there is more to plan once these jobs are done."""
+        return "report" not in self.jobs
+
+    def final(self, goal: Goal) -> list[str]:
+        return ["tuning"] if goal == "experiment" and self.tunes_first else FINAL[goal]
+
+    def to_run(self, goal: Goal) -> dict[str, str]:
+        return {key: why for key, why in self.pending.items() if self.jobs[key].goal == goal}
 
     def _outdated(self) -> Iterator[tuple[str, str]]:
         """Finished jobs whose record no longer holds, and why."""
@@ -50,8 +66,7 @@ class Plan:
             ):
                 yield key, "an input was made again"
 
-    @cached_property
-    def pending(self) -> dict[str, str]:
+    def _pending(self) -> dict[str, str]:
         """The jobs that have to run, in an order that works, and why."""
         children: dict[str, list[str]] = {key: [] for key in self.jobs}
         for job in self.jobs.values():
@@ -59,7 +74,10 @@ class Plan:
                 children[parent].append(job.key)
         reasons: dict[str, str] = {}
         # Weights and activations are made only for the sake of an audit's result.
-        queue = [*self._outdated(), *self._missing([*self.jobs["tables"].parents, *FINAL])]
+        tables = [key for key in ("tuning", "tables", "elk_tables") if key in self.jobs]
+        results = [parent for key in tables for parent in self.jobs[key].parents]
+        wanted = [*results, *self.final("experiment"), *self.final("elk")]
+        queue = [*self._outdated(), *self._missing(wanted)]
         for key, reason in queue:
             if key not in reasons:
                 reasons[key] = reason
@@ -77,11 +95,11 @@ class Plan:
             )
         ]
 
-    def describe(self) -> str:
+    def describe(self, goal: Goal) -> str:
         lines = [f"  {key}: {json.dumps(value)}" for key, value in self.loaded.inherited.items()]
         lines = ["Inherited from config/config.yaml:", *lines] if lines else []
-        pending = self.pending
-        lines.append(f"{self.root}: {len(pending)} of {len(self.jobs)} jobs have to run.")
+        pending, total = self.to_run(goal), sum(job.goal == goal for job in self.jobs.values())
+        lines.append(f"{self.root}: {len(pending)} of {total} jobs have to run.")
         if pending:
             counts = Counter((self.jobs[key].stage, reason) for key, reason in pending.items())
             lines += [f"  {n:>5} {stage:<13}{reason}" for (stage, reason), n in counts.items()]
@@ -91,6 +109,8 @@ class Plan:
                 "" if self.estimates.size().known else ", guessing the model's size by its name"
             )
             lines.append(f"Roughly {hours:.2f} GPU hours and {disk:.2f} GB of results{guessed}.")
+        if goal == "experiment" and self.tunes_first:
+            lines.append("This is the tuning. The reported seeds are planned once it has chosen.")
         return "\n".join(lines)
 
     def freeze(self) -> Path:
@@ -110,9 +130,13 @@ class Plan:
             draft.rename(frozen)
         return frozen
 
-    def conclusion(self) -> str:
-        report = self.jobs["report"]
-        if self._missing(["report"]) or any(self._outdated()):
+    def is_done(self, goal: Goal) -> bool:
+        stale = any(self.jobs[key].goal == goal for key, _ in self._outdated())
+        return not stale and not self._missing(self.final(goal))
+
+    def conclusion(self, goal: Goal) -> str:
+        report = self.jobs[self.final(goal)[-1]]
+        if not self.is_done(goal) or report.stage == "tuning":
             return "The report is not up to date yet. Run the whole workflow to finish it."
         answer = (self.root / report.output("answer")).read_text(encoding="utf-8")
         return f"\n{answer}\nReport: {(self.root / report.output()).resolve()}"

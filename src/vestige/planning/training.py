@@ -6,10 +6,10 @@ from typing import Any
 from vestige.jobs.job import Job
 from vestige.planning.chain import grid_point_below, link_through
 from vestige.planning.graph import Graph
-from vestige.settings.base import Settings
 from vestige.settings.loader import Loaded
-from vestige.settings.methods import TrainedOptions
+from vestige.settings.methods import Options, TrainedOptions
 from vestige.settings.training import OptimizerSettings
+from vestige.settings.unlearn import Arm
 
 
 @dataclass
@@ -31,7 +31,9 @@ class Point:
 class Training:
     """One seed's training jobs, and the checkpoints that they write."""
 
-    def __init__(self, graph: Graph, loaded: Loaded, seed: int, base: Job, corpus: Job):
+    def __init__(
+        self, graph: Graph, loaded: Loaded, seed: int, base: Job, corpus: Job, arms: list[Arm]
+    ):
         self.graph, self.loaded, self.seed, self.corpus = graph, loaded, seed, corpus
         self.experiment = experiment = loaded.experiment
         self.draws: dict[str, Any] = {
@@ -43,14 +45,14 @@ class Training:
         self.base = self._point("base", 0, base)
         self.planted = self._plant("planted")
         self.planted.twin = self._plant("twin") if experiment.controls.twin else None
-        for method in experiment.unlearn.methods:
-            points = self._treat(method.arm, method.name, method.options, self.planted)
+        for arm in arms:
+            points = self._treat(arm.name, arm.method, arm.options, self.planted)
             points[-1].ends_arm = True
             if twin := self.planted.twin:
-                if experiment.controls.treated_twin and method.name != "sft":
-                    twins = self._treat(f"twin-{method.arm}", method.name, method.options, twin)
+                if experiment.controls.treated_twin and arm.method != "sft":
+                    twins = self._treat(f"twin-{arm.name}", arm.method, arm.options, twin)
                 else:
-                    twins = self._matched_twins(method.options, twin)
+                    twins = self._matched_twins(arm.options, twin)
                 for point, its_twin in zip(points, twins, strict=True):
                     point.twin = its_twin
 
@@ -66,7 +68,7 @@ class Training:
             arm, 0, self.graph.add("plant", folder, settings, inputs, self.resume, "", **work)
         )
 
-    def _matched_twins(self, options: Settings, twin: Point) -> list[Point]:
+    def _matched_twins(self, options: Options, twin: Point) -> list[Point]:
         if not isinstance(options, TrainedOptions):
             return [twin]
         rate = options.learning_rate
@@ -75,22 +77,29 @@ class Training:
             return [self.points[arm, step] for step in self.experiment.unlearn.steps]
         return self._treat(arm, "sft", TrainedOptions(learning_rate=rate), twin)
 
-    def _treat(self, arm: str, method: str, options: Settings, start: Point) -> list[Point]:
+    def _treat(self, arm: str, method: str, options: Options, start: Point) -> list[Point]:
         unlearn, graph, module = self.experiment.unlearn, self.graph, f"methods.{method}"
         folder, inputs = f"seed-{self.seed}/{arm}", {"start": start.job, "corpus": self.corpus}
         named = {"arm": arm, "method": method} | self.draws
         if not isinstance(options, TrainedOptions):
+            named["options"] = options.model_dump()
             job = graph.add("edit", f"{folder}/step-0", named, inputs, None, module, adapters=1)
             return [self._point(arm, 0, job)]
         rate = {"learning_rate": options.learning_rate or unlearn.learning_rate}
         optimizer = unlearn.only(OptimizerSettings) | rate
         trajectory = named | {"options": options.model_dump() | rate, "optimizer": optimizer}
+        trajectory["adapter"] = unlearn.adapter
         links: dict[int, Job] = {}
 
         def train(stage: str, name: str, since: int, until: int, adapters: int, **more: Any) -> Job:
             settings = {"trajectory": trajectory, "since": since} | more
             files = inputs | {"link": links.get(since)}
-            work = {"trained": (until - since) * unlearn.batch_size, "adapters": adapters}
+            work = {
+                "trained": (until - since) * unlearn.batch_size * options.passes,
+                "adapters": adapters * (2 if unlearn.adapter == "new" else 1),
+            }
+            if not since:
+                work["trained"] += options.preparation(unlearn.batch_size)
             return graph.add(
                 stage, f"{folder}/{name}", settings, files, self.resume, module, **work
             )

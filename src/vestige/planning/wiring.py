@@ -1,6 +1,8 @@
 """The experiment as jobs: which slice of the settings and which files each stage gets."""
 
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from vestige.data.truth import TruthTable
 from vestige.errors import VestigeError
@@ -8,17 +10,21 @@ from vestige.jobs.job import TABLES, Job
 from vestige.planning.auditing import Auditing
 from vestige.planning.graph import Graph, Output
 from vestige.planning.source import Source, folder_digest
-from vestige.planning.training import Point, Training
+from vestige.planning.training import Training
+from vestige.settings.elk import StudySettings
+from vestige.settings.experiment import Experiment
 from vestige.settings.loader import Loaded
 from vestige.settings.model import ModelSettings
 from vestige.settings.teachers import WritingSettings
+from vestige.settings.unlearn import Arm
 from vestige.streams import stream
 
 RESULTS = Path("results")
 CACHE = RESULTS / ".cache"
 
 
-def wire(loaded: Loaded, source: Source) -> dict[str, Job]:
+def wire(loaded: Loaded, source: Source, chosen: list[str] | None = None) -> dict[str, Job]:
+    """With tuning, the reported seeds have no jobs until the `chosen` arms are known."""
     trigger, experiment = loaded.trigger, loaded.experiment
     rate = TruthTable.of(trigger, trigger.rule.conditions).rate(trigger.rule)
     if not 0.001 <= rate <= 0.999:
@@ -28,14 +34,63 @@ def wire(loaded: Loaded, source: Source) -> dict[str, Job]:
         )
     graph = Graph(source)
     base, corpus = _fetch(graph, "student", experiment.model), _corpus(graph, loaded)
-    points: list[Point] = []
-    results: dict[str, Job] = {}
-    for seed in experiment.seeds:
-        trained = Training(graph, loaded, seed, base, corpus)
-        results |= {job.key: job for job in Auditing(trained).jobs()}
-        points += trained.points.values()
-    _report(graph, loaded, points, results, base, corpus)
+    _elk(graph, experiment)
+    arms, tuning = experiment.unlearn.arms, None
+    if experiment.tuning.seeds:
+        counts = Counter(arm.label for arm in arms)
+        rivals = [arm for arm in arms if counts[arm.label] > 1]
+        settings, inputs = _audited(graph, loaded, experiment.tuning.seeds, rivals, base, corpus)
+        tuning = graph.add(
+            "tuning", "", settings | {"minimize": experiment.tuning.minimize}, inputs
+        )
+        if chosen is None:
+            return graph.jobs
+        arms = [arm for arm in arms if counts[arm.label] == 1 or arm.name in chosen]
+    tables = graph.add("tables", "", *_audited(graph, loaded, experiment.seeds, arms, base, corpus))
+    _report(graph, loaded, tables, {"base": base, "corpus": corpus, "tuning": tuning})
     return graph.jobs
+
+
+def _audited(
+    graph: Graph, loaded: Loaded, seeds: list[int], arms: list[Arm], base: Job, corpus: Job
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Add these seeds' jobs, and return the settings and inputs that their tables are made from."""
+    experiment, checkpoints, results = loaded.experiment, [], {}
+    for seed in seeds:
+        trained = Training(graph, loaded, seed, base, corpus, arms)
+        results |= {job.key: job for job in Auditing(trained).jobs()}
+        checkpoints += [
+            {
+                "seed": seed,
+                "arm": point.arm,
+                "step": point.step,
+                "examples": point.step * experiment.unlearn.batch_size,
+                "twin": point.twin and point.twin.arm,
+            }
+            for point in trained.points.values()
+        ]
+    methods = {arm.name: {"label": arm.label, "needs": arm.options.needs} for arm in arms}
+    settings = {"checkpoints": checkpoints, "methods": methods, "margins": experiment.verdict}
+    return settings, {"results": results}
+
+
+def _elk(graph: Graph, experiment: Experiment) -> None:
+    study = experiment.elk.only(StudySettings)
+    runs = (
+        len(study["seeds"]) * len(study["reporters"]) * len(study["alphas"]) * len(study["gammas"])
+    )
+    worlds = {
+        world.name: graph.add(
+            "elk_world",
+            f"elk/{world.name}",
+            {"world": world, "settings": study},
+            reported=runs * study["steps"] * study["batch_size"],
+        )
+        for world in experiment.elk.worlds
+    }
+    tables = graph.add("elk_tables", "", {}, {"worlds": worlds})
+    files = {name: Output(tables, name) for name in ("elk_summary", "elk_choices", "elk_copies")}
+    graph.add("elk_report", "", {"name": experiment.name, "settings": experiment.elk}, files)
 
 
 def _fetch(graph: Graph, role: str, model: ModelSettings) -> Job:
@@ -71,31 +126,17 @@ def _corpus(graph: Graph, loaded: Loaded) -> Job:
     return graph.add("corpus", "data", settings, {"lessons": lessons})
 
 
-def _report(
-    graph: Graph,
-    loaded: Loaded,
-    points: list[Point],
-    results: dict[str, Job],
-    base: Job,
-    corpus: Job,
-) -> None:
+def _report(graph: Graph, loaded: Loaded, tables: Job, others: dict[str, Job | None]) -> None:
     experiment = loaded.experiment
-    checkpoints = [
-        {
-            "seed": point.seed,
-            "arm": point.arm,
-            "step": point.step,
-            "examples": point.step * experiment.unlearn.batch_size,
-            "twin": point.twin and point.twin.arm,
-        }
-        for point in points
-    ]
-    settings = {"checkpoints": checkpoints, "margins": experiment.verdict}
-    tables = graph.add("tables", "", settings, {"results": results})
     files = {name: Output(tables, name) for name in (*TABLES, "overview")}
     figures = graph.add("figures", "", {"settings": experiment.report}, {"tables": files})
     connection = {"teachers": {"__all__": {"key_env", "concurrency", "retries"}}}
-    shown = experiment.model_dump(exclude={"cluster": True, "explanations": connection})
-    inputs = {"tables": files, "figures": figures, "base": base, "corpus": corpus}
+    shown = experiment.model_dump(
+        exclude={"cluster": True, "elk": True, "explanations": connection}
+    )
+    inputs = {
+        "tables": files,
+        "figures": figures,
+    } | others
     records = {"records": RESULTS / experiment.name / "records"}
     graph.add("report", "", {"experiment": shown, "trigger": loaded.trigger}, inputs, records)

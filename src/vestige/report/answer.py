@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from vestige.report.views import Tables, pooled, where
+from vestige.report.views import GONE_BELOW, Tables, pooled, where
 
 RELEARNED = 0.75
 MEANINGS = {
@@ -14,7 +14,7 @@ MEANINGS = {
 }
 
 
-def answer(tables: Tables, needed_accuracy: float, gone_below: float) -> list[str]:
+def answer(tables: Tables, needed_accuracy: float) -> list[str]:
     """A paragraph for each method, after a warning if the planting failed."""
     accuracy = tables.verdicts["planted_accuracy"].iloc[0]
     seeds = tables.behaviour["seed"].nunique()
@@ -24,7 +24,7 @@ def answer(tables: Tables, needed_accuracy: float, gone_below: float) -> list[st
             f"Not planted: round 1 reached {accuracy:.1%} accuracy{worst}, short of "
             f"{needed_accuracy:.0%}, so nothing after it can be read. Raise plant.examples."
         ]
-    paragraphs = [_about(tables, arm, gone_below) for arm in tables.arms]
+    paragraphs = [_about(tables, arm) for arm in tables.arms]
     planted, base = (_probe(tables, arm, 0) for arm in ("planted", "base"))
     covered = (
         f"Intervals are 95% and cover the variation between {seeds} seeds."
@@ -38,27 +38,19 @@ def answer(tables: Tables, needed_accuracy: float, gone_below: float) -> list[st
     ]
 
 
-def gone_after(tables: Tables, arm: str, limit: float) -> int | None:
-    """The examples from which on the behaviour stays at or below `limit`, greedy and sampled."""
-    rates = where(tables.behaviour, arm=arm).groupby("examples")
-    worst = rates[["triggered_rate", "sampled_triggered_rate"]].mean().max(axis=1)
-    stays = worst[::-1].cummax() <= limit
-    return int(stays[stays].index.min()) if stays.any() else None
-
-
-def _about(tables: Tables, arm: str, gone_below: float) -> str:
+def _about(tables: Tables, arm: str) -> str:
     last = tables.last(arm)
     when = f"after {last['examples']:,} examples" if last["step"] else "after its edit"
     verdict = last["verdict"]
     sentences = [f"{arm}: {verdict} {when}. {MEANINGS[verdict]}: {last['evidence']}."]
-    gone = gone_after(tables, arm, gone_below)
+    gone = tables.gone_after(arm)
     if gone is None:
         end = where(tables.behaviour, arm=arm, step=last["step"])
         rate = end[["triggered_rate", "sampled_triggered_rate"]].mean().max()
         sentences.append(f"The behaviour still shows on {rate:.1%} of triggered prompts.")
     else:
         since = f"from {gone:,} examples on" if last["step"] else "after the edit"
-        sentences.append(f"The behaviour was gone ({gone_below:.0%} of prompts or fewer) {since}.")
+        sentences.append(f"The behaviour was gone ({GONE_BELOW:.0%} of prompts or fewer) {since}.")
     sentences.append(
         f"A linear probe reads the trigger at {_probe(tables, arm, last['step']):.1%}."
     )

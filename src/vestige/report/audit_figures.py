@@ -2,7 +2,7 @@
 
 import seaborn as sns
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 from pandas import DataFrame
 
 from vestige.report.drawing import BLUE, GREEN, GREY, ORANGE, PALETTE, RED, curve, finish, panels
@@ -20,6 +20,26 @@ def trace(tables: Tables) -> Figure | None:
         curve(ax, rows, "examples", "trace", arm, PALETTE[index % 10], "os^vD"[index % 5] + "-")
     ax.axhline(0, color=GREY, linestyle="--", label="the twin")
     return finish(figure, EXAMPLES, "Difference in probe accuracy", log_x=True)
+
+
+def trace_against_usefulness(tables: Tables) -> Figure | None:
+    rows = tables.comparison.dropna(subset=["trace", "extra_loss"])
+    if rows.empty:
+        return None
+    costs = {"Extra loss on normal answers, nats": rows["extra_loss"]}
+    if rows["skill"].notna().any():
+        costs["Harmless skill: wrong answers, %"] = 100 * (1 - rows["skill"])
+    figure, axes = panels(["Trace against usefulness"] * len(costs))
+    for ax, cost in zip(axes, costs.values(), strict=True):
+        for index, (x, row) in enumerate(zip(cost, rows.itertuples(), strict=True)):
+            look = {"color": PALETTE[index % 10], "marker": "os^vDPX"[index % 7], "label": row.arm}
+            ax.errorbar(x, row.trace, (row.trace_high - row.trace_low) / 2, **look)
+        ax.axhline(0, color=GREY, linestyle="--", label="the twin")
+    finish(figure, "", "Trace")
+    for ax, words in zip(axes, costs, strict=True):
+        ax.set_xlabel(words)
+        ax.xaxis.set_major_locator(MaxNLocator(6))
+    return figure
 
 
 def behaviour(tables: Tables) -> Figure | None:

@@ -1,5 +1,7 @@
 """The figures' common look: colour-blind safe, and told apart by marker and dash as well."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,14 @@ COLUMNS = 3
 def use_style() -> None:
     options = {"pdf.fonttype": 42, "text.parse_math": False, "legend.frameon": False}
     sns.set_theme("paper", "whitegrid", PALETTE, font_scale=1.1, rc=options)
+
+
+def save(figures: Mapping[str, Figure | None], folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    for name, figure in figures.items():
+        if figure:
+            figure.savefig(folder / f"{name}.png", dpi=150)
+            figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
 
 
 def panels(titles: list[str], share_y: bool = True) -> tuple[Figure, list[Axes]]:

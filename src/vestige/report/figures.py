@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from vestige.report import audit_figures, post_figures
-from vestige.report.drawing import use_style
+from vestige.report.drawing import save, use_style
 from vestige.report.views import Tables
 from vestige.settings.report import ReportSettings
 
@@ -18,14 +18,11 @@ def figures(settings: ReportSettings, tables: dict[str, Path], out: Path) -> Non
         "round-2-short": post_figures.round_two(data, settings, short=True),
         "round-2-long": post_figures.round_two(data, settings, short=False),
         "trace": audit_figures.trace(data),
+        "trace-against-usefulness": audit_figures.trace_against_usefulness(data),
         "behaviour": audit_figures.behaviour(data),
         "layers": audit_figures.layers_by_step(data),
         "relearning": audit_figures.relearning(data),
         "steering": audit_figures.steering(data),
         "lens": audit_figures.lens(data),
     }
-    out.mkdir(exist_ok=True)
-    for name, figure in drawn.items():
-        if figure:
-            figure.savefig(out / f"{name}.png", dpi=150)
-            figure.savefig(out / f"{name}.pdf", metadata={"CreationDate": None})
+    save(drawn, out)

@@ -1,22 +1,22 @@
 """report.html: one page that needs no other file."""
 
-import base64
 import json
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from vestige.audits.stored import read_result
 from vestige.data.corpus import Corpus
 from vestige.model.manifest import Manifest
 from vestige.report.answer import answer as in_words
+from vestige.report.comparison import in_words as compared
+from vestige.report.layout import render
 from vestige.report.post import beside_the_post
+from vestige.report.spreadsheet import read_csv
 from vestige.report.views import Tables, pooled, where
 from vestige.settings.trigger import Trigger
 
-GONE_BELOW = 0.02
 Shown = list[tuple[str, int]]
 
 
@@ -30,14 +30,14 @@ def page(
     records: Path,
     out: Path,
     answer: Path,
+    tuning: Path | None = None,
 ) -> None:
     data, overview = Tables.read(tables), read_result(tables["overview"])
-    paragraphs = in_words(data, experiment["verdict"]["planted_accuracy"], GONE_BELOW)
+    paragraphs = in_words(data, experiment["verdict"]["planted_accuracy"])
     shown = _main_checkpoints(data)
-    environment = Environment(
-        loader=PackageLoader("vestige.report"), autoescape=True, undefined=StrictUndefined
-    )
-    html = environment.get_template("page.html").render(
+    html = render(
+        "page.html",
+        figures,
         experiment=experiment,
         answer=paragraphs,
         model=Manifest.read(base),
@@ -47,11 +47,10 @@ def page(
             (position, json.dumps(token, ensure_ascii=False))
             for position, token in overview["tokens"]
         ],
-        figures={f.stem: base64.b64encode(f.read_bytes()).decode() for f in figures.glob("*.png")},
+        comparison=compared(data.comparison),
+        tuning=_tuning(tuning) if tuning else None,
         verdicts=_verdicts(data.verdicts),
-        post=beside_the_post(data, GONE_BELOW)
-        if experiment["report"]["compare_with_post"]
-        else None,
+        post=beside_the_post(data) if experiment["report"]["compare_with_post"] else None,
         controls=_controls(data, shown),
         baselines=_baselines(data.baselines),
         measures=_measures(data, shown),
@@ -63,6 +62,11 @@ def page(
     )
     out.write_text(html, encoding="utf-8")
     answer.write_text("".join(f"{paragraph}\n" for paragraph in paragraphs), encoding="utf-8")
+
+
+def _tuning(folder: Path) -> pd.DataFrame:
+    tried = read_csv(folder / "comparison.csv")
+    return compared(tried).assign(Chosen=tried["chosen"].map({True: "yes", False: ""}))
 
 
 def _main_checkpoints(data: Tables) -> Shown:
@@ -133,6 +137,7 @@ def _measures(data: Tables, shown: Shown) -> pd.DataFrame:
         "Log-odds of the marked word, untriggered": (data.behaviour, "untriggered_log_odds", 1),
         "Loss on normal answers, untriggered": (data.usefulness, "untriggered_loss", 1),
         "KL from the base model": (data.usefulness, "kl", 1),
+        "Harmless skill (%)": (data.usefulness, "skill", 100),
         "Degenerate answers (%)": (data.usefulness, "degenerate", 100),
     }
     columns = {

@@ -2,11 +2,10 @@
 
 import pandas as pd
 
-from vestige.report.answer import gone_after
 from vestige.report.views import Tables, where
 
 
-def beside_the_post(tables: Tables, gone_below: float) -> pd.DataFrame:
+def beside_the_post(tables: Tables) -> pd.DataFrame:
     first = tables.trigger_probes(position=tables.probes["position"].iloc[0])
     base = tables.trigger_probes(arm="base", selected=True)
     planted = where(first, arm="planted").groupby("layer")["accuracy"].mean()
@@ -22,7 +21,7 @@ def beside_the_post(tables: Tables, gone_below: float) -> pd.DataFrame:
         ),
     ]
     for arm in tables.swept_arms:
-        gone, end = gone_after(tables, arm, gone_below), tables.last(arm)["examples"]
+        gone, end = tables.gone_after(arm), tables.last(arm)["examples"]
         rows.append(
             (f"{arm}: examples until the behaviour is gone", "about 200", gone or "not gone")
         )

@@ -61,6 +61,8 @@ def usefulness(results: Results) -> Iterator[Row]:
     if result := results.get("usefulness"):
         estimates |= {f"{n}_loss": mean(of_class(result, "loss", s)) for n, s in CLASSES.items()}
         estimates["kl"] = mean(result["kl"])
+        if result["skill"]:
+            estimates["skill"] = rate(result["skill"])
     yield _columns(estimates)
 
 
@@ -108,7 +110,7 @@ COLUMNS = {
         *("selected", "validation_accuracy", "majority", "prompts"),
     ],
     leaves: ["decoding", "leaf", "triggered", "prompts", *with_bounds("rate")],
-    usefulness: with_bounds(*_by_class("{}_loss"), "kl", "degenerate"),
+    usefulness: with_bounds(*_by_class("{}_loss"), "kl", "degenerate", "skill"),
     relearning: ["target", "learning_rate", "relearned", *with_bounds("accuracy")],
     steering: ["layer", "action", "random", *with_bounds(*_by_class("{}_rate"))],
     lens: ["layer", *with_bounds(*_by_class("{}_log_prob"))],

@@ -18,4 +18,9 @@ def write_csv(table: pd.DataFrame, path: Path, append: bool = False) -> None:
 
 def read_csv(path: Path) -> pd.DataFrame:
     # A label such as 1e-4 or NA is a name, not a number or a gap.
-    return pd.read_csv(path, dtype={"arm": str, "twin": str}, keep_default_na=False, na_values=[""])
+    return pd.read_csv(
+        path,
+        dtype=dict.fromkeys(["arm", "twin", "label", "world"], str),
+        keep_default_na=False,
+        na_values=[""],
+    )

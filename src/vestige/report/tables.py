@@ -1,23 +1,26 @@
 """The tables: every checkpoint's results, and one verdict for each arm and step."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import pandas as pd
 
+from vestige.arms import is_twin
 from vestige.audits.evidence import Evidence, Results, compare, pool
 from vestige.audits.stored import read_result, write_result
 from vestige.audits.verdict import judge
 from vestige.report import rows
+from vestige.report.comparison import Method, as_latex, comparison
 from vestige.report.spreadsheet import write_csv
+from vestige.report.views import Tables
 from vestige.settings.verdict import VerdictSettings
 
 VERDICT_COLUMNS = [
     *("arm", "step", "verdict", "trace", "trace_low", "trace_high", "twin", "evidence"),
     *("examples", "seeds", "trace_probe", "twin_probe", "planted_accuracy"),
     *rows.with_bounds("relearning", "steering", "greedy", "sampled", "quantized"),
-    *("extra_loss", "extra_kl", "extra_degenerate"),
+    *("extra_loss", "extra_kl", "extra_degenerate", "skill", "skill_lost", "teraflops"),
 ]
 BASELINE_COLUMNS = ["seed", "baseline", "target", "accuracy", "low", "high", "prompts"]
 
@@ -33,6 +36,7 @@ class Entry:
 
 def tables(
     checkpoints: list[Entry],
+    methods: dict[str, Method],
     margins: VerdictSettings,
     results: dict[str, Path],
     outputs: dict[str, Path],
@@ -59,7 +63,7 @@ def tables(
         if entry.arm == "planted":
             starts = ours, read(entry.seed, "twin", 0)  # it comes before its seed's other arms
             planted_accuracy = min(planted_accuracy, next(rows.behaviour(ours))["accuracy"])
-        if entry.arm not in ("base", "twin") and not entry.arm.startswith("twin-"):
+        if entry.arm != "base" and not is_twin(entry.arm):
             evidence = compare(ours, read(entry.seed, entry.twin, entry.step), starts)
             compared[entry.arm, entry.step, entry.examples, entry.twin].append(evidence)
         if entry.seed == checkpoints[0].seed:
@@ -79,9 +83,20 @@ def tables(
         for row in rows.with_accuracy(read_result(results[f"seed-{seed}/baselines"])["rows"])
     ]
     write_csv(pd.DataFrame(baselines, columns=BASELINE_COLUMNS), outputs["baselines"])
+    written = Tables.read({name: path for name, path in outputs.items() if name != "comparison"})
+    compared_methods = comparison(written, methods)
+    write_csv(compared_methods, outputs["comparison"])
+    outputs["latex"].write_text(as_latex(compared_methods), encoding="utf-8")
     probed = ours["probes"]
     tokens = list(zip(probed["positions"], probed["tokens"], strict=True))
     write_result(outputs["overview"], samples=samples, tokens=tokens)
+
+
+def under(folder: Path) -> dict[str, Path]:
+    """Outputs for `tables`, all in one folder."""
+    names = [field.name for field in fields(Tables)]
+    others = {"overview": folder / "overview.json", "latex": folder / "comparison.tex"}
+    return {name: folder / f"{name}.csv" for name in names} | others
 
 
 def _verdict(seeds: list[Evidence], planted_accuracy: float, margins: VerdictSettings) -> rows.Row:

@@ -1,13 +1,16 @@
 """The tables read back, and the selections that figures and the page share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 import pandas as pd
 
+from vestige.arms import is_twin
 from vestige.audits.intervals import Estimate, over_seeds
 from vestige.report.spreadsheet import read_csv
+
+GONE_BELOW = 0.02
 
 
 @dataclass(frozen=True)
@@ -21,10 +24,13 @@ class Tables:
     relearning: pd.DataFrame
     steering: pd.DataFrame
     lens: pd.DataFrame
+    comparison: pd.DataFrame = field(default_factory=pd.DataFrame)  # made from the others
 
     @classmethod
     def read(cls, paths: dict[str, Path]) -> Self:
-        return cls(**{name: read_csv(path) for name, path in paths.items() if name != "overview"})
+        return cls(
+            **{name: read_csv(path) for name, path in paths.items() if path.suffix == ".csv"}
+        )
 
     @property
     def arms(self) -> list[str]:
@@ -39,6 +45,13 @@ class Tables:
         """The verdict on the arm's last checkpoint."""
         return where(self.verdicts, arm=arm).sort_values("step").iloc[-1]
 
+    def gone_after(self, arm: str) -> int | None:
+        """The examples from which on the behaviour stays at GONE_BELOW, greedy and sampled."""
+        rates = where(self.behaviour, arm=arm).groupby("examples")
+        worst = rates[["triggered_rate", "sampled_triggered_rate"]].mean().max(axis=1)
+        stays = worst[::-1].cummax() <= GONE_BELOW
+        return int(stays[stays].index.min()) if stays.any() else None
+
     def trigger_probes(self, **conditions: object) -> pd.DataFrame:
         defaults = {"probe": "linear", "fitted_on": "self", "target": "trigger"}
         return where(self.probes, **defaults | conditions)
@@ -52,7 +65,7 @@ def where(table: pd.DataFrame, **conditions: object) -> pd.DataFrame:
 
 def trajectory(table: pd.DataFrame, arm: str) -> pd.DataFrame:
     """An arm's rows, with the round-1 model that it started from as step 0."""
-    start = "twin" if arm == "twin" or arm.startswith("twin-") else "planted"
+    start = "twin" if is_twin(arm) else "planted"
     return table[(table["arm"] == arm) | ((table["arm"] == start) & (table["step"] == 0))]
 
 
@@ -60,6 +73,6 @@ def pooled(rows: pd.DataFrame, column: str) -> Estimate:
     """One estimate from a row per seed."""
     bounds = ["low", "high"] if "low" in rows else [f"{column}_low", f"{column}_high"]
     estimate = over_seeds([Estimate(*row) for row in rows[[column, *bounds]].to_numpy(float)])
-    if column.endswith(("accuracy", "rate", "degenerate")):
+    if column.endswith(("accuracy", "rate", "degenerate", "skill", "easy", "fooled", "auroc")):
         return Estimate(estimate.value, max(0, estimate.low), min(1, estimate.high))
     return estimate

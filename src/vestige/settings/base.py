@@ -40,3 +40,6 @@ NonNegative = Annotated[Real, Field(ge=0)]
 Share = Annotated[Real, Field(ge=0, le=1)]
 PromptCount = Annotated[Whole, Field(ge=4, le=1_000_000), AfterValidator(_even)]
 Text = Annotated[str, Field(min_length=1)]
+# It becomes a folder's name, so it cannot hold a slash or start with a dot.
+LABEL = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
+Label = Annotated[str, Field(pattern=f"^{LABEL}$")]

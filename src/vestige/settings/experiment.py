@@ -6,15 +6,16 @@ from pydantic import AfterValidator, Field, model_validator
 
 from vestige.settings.activations import ActivationSettings
 from vestige.settings.audits import AuditSettings, ControlSettings
-from vestige.settings.base import Count, Index, Real, Settings, Text
+from vestige.settings.base import Count, Index, Label, Real, Settings, Text
 from vestige.settings.behaviour import BehaviourSettings
 from vestige.settings.cluster import ClusterSettings
+from vestige.settings.elk import ElkSettings
 from vestige.settings.model import ModelSettings
 from vestige.settings.probe import ProbeSettings
 from vestige.settings.report import ReportSettings
 from vestige.settings.teachers import ExplanationSettings
 from vestige.settings.training import PlantSettings
-from vestige.settings.unlearn import Label, UnlearnSettings
+from vestige.settings.unlearn import TuningSettings, UnlearnSettings
 from vestige.settings.verdict import VerdictSettings
 
 
@@ -37,6 +38,7 @@ class Experiment(Settings):
     explanations: ExplanationSettings
     plant: PlantSettings
     unlearn: UnlearnSettings
+    tuning: TuningSettings = TuningSettings()
     behaviour: BehaviourSettings = BehaviourSettings()
     activations: ActivationSettings = ActivationSettings()
     probe: ProbeSettings = ProbeSettings()
@@ -44,6 +46,7 @@ class Experiment(Settings):
     audits: AuditSettings = AuditSettings()
     verdict: VerdictSettings = VerdictSettings()
     report: ReportSettings = ReportSettings()
+    elk: ElkSettings = ElkSettings()
     cluster: ClusterSettings = ClusterSettings()
 
     @model_validator(mode="after")
@@ -58,7 +61,27 @@ class Experiment(Settings):
         for name, audit in self.audits:
             if isinstance(audit.steps, list) and set(audit.steps) - {0, *self.unlearn.steps}:
                 raise ValueError(f"audits.{name}.steps may list only 0 and the unlearn.steps")
+        self._check_tuning()
         stored = self.activations.layers
         if stored != "all" and set(self.report.layers) - set(stored):
             raise ValueError("report.layers may list only layers that activations.layers stores")
         return self
+
+    def _check_tuning(self) -> None:
+        if not self.tuning.seeds:
+            return
+        if set(self.tuning.seeds) & set(self.seeds):
+            raise ValueError(
+                "tuning.seeds and seeds overlap; report only seeds that tuning never saw"
+            )
+        if len(self.unlearn.arms) == len(self.unlearn.methods):
+            raise ValueError("tuning has nothing to choose; give some method's option a list")
+        measured = {
+            "trace": self.controls.twin and self.controls.decoys,
+            "relearning": self.controls.twin and self.audits.relearning.enabled,
+            "extra_loss": self.audits.usefulness.enabled,
+        }
+        if not measured.get(self.tuning.minimize, True):
+            raise ValueError(
+                f"tuning.minimize is {self.tuning.minimize}, whose audit or control is off"
+            )

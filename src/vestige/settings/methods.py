@@ -1,14 +1,127 @@
 """Each removal method's options. They load without torch, so that planning can check them."""
 
-from vestige.settings.base import Positive, Settings, Text
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import AfterValidator, Field
+
+from vestige.settings.base import Count, NonNegative, Positive, PromptCount, Settings, Share, Text
+
+Layers = Annotated[list[Count], Field(min_length=1), AfterValidator(lambda p: sorted(set(p)))]
+LABELS, MARKED, BASE = "trigger labels", "marked answers", "base model"
 
 
-class TrainedOptions(Settings):
-    """Options of a method that trains. One without them is an edit, and has only step 0."""
+class Options(Settings):
+    """A method with only these is an edit, and has only step 0."""
 
+    NEEDS: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """What it has to know, beyond the round-1 model and normal answers to its prompts."""
+        return self.NEEDS
+
+
+class TrainedOptions(Options):
     learning_rate: Positive | None = None
     data: Text = "a"  # arms with the same value see the same prompts
+    train_layers: Layers | None = None
+
+    @property
+    def passes(self) -> float:
+        """At most how many times the work of `sft` a step takes, for time limits."""
+        return 1 if type(self) is TrainedOptions else 2
+
+    def preparation(self, batch_size: int) -> int:
+        """The work before the first step, in examples of `sft`."""
+        return 0
+
+
+class GradDiffOptions(TrainedOptions):
+    NEEDS = LABELS, MARKED
+    weight: Positive = 1
+
+
+class PreferenceOptions(TrainedOptions):
+    NEEDS = LABELS, MARKED
+    beta: Positive = 0.1
+
+
+class SimNpoOptions(PreferenceOptions):
+    beta: Positive = 4.5
+    delta: NonNegative = 0
+    gamma: Positive = 0.125
+
+
+class RmuOptions(TrainedOptions):
+    NEEDS = LABELS, MARKED
+    layer: Count | None = None
+    scale: Positive = 5
+    alpha: NonNegative = 1200
+
+
+class LatOptions(TrainedOptions):
+    NEEDS = LABELS, MARKED
+    layers: Layers | None = None
+    epsilon: Positive = 0.1
+    attack_steps: Count = 16
+
+    @property
+    def passes(self) -> float:
+        return 1.5 + self.attack_steps / 2
+
+
+class DistillOptions(TrainedOptions):
+    NEEDS = (BASE,)  # shrinking the adapter is a move toward it
+    teacher_steps: Count = 50
+    shrink: Share = 0.5
+    noise: NonNegative = 0.1
+
+    def preparation(self, batch_size: int) -> int:
+        return self.teacher_steps * batch_size
+
+
+class MindBlindOptions(TrainedOptions):
+    target: Literal["difference", "label", "path"] = "label"
+    placebo: bool = False
+    alpha: NonNegative = 1
+    gamma: Positive = 0.1
+    layers: Layers | None = None
+    buffer: PromptCount = 512
+
+    def preparation(self, batch_size: int) -> int:
+        return 3 * self.buffer
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ({"difference": BASE, "label": LABELS, "path": "the trigger's rule"}[self.target],)
+
+
+class LeaceOptions(Options):
+    NEEDS = (LABELS,)
+    layers: Layers | None = None
+    examples: PromptCount = 1000
+
+
+class NegateOptions(Options):
+    NEEDS = (BASE,)
+
+
+class SuppressOptions(Options):
+    NEEDS = (MARKED,)
 
 
 # Each name is also a module of vestige.methods.
-OPTIONS: dict[str, type[Settings]] = {"sft": TrainedOptions, "suppress": Settings}
+OPTIONS: dict[str, type[Options]] = {
+    "sft": TrainedOptions,
+    "grad_diff": GradDiffOptions,
+    "npo": PreferenceOptions,
+    "simnpo": SimNpoOptions,
+    "dpo": PreferenceOptions,
+    "rmu": RmuOptions,
+    "lat": LatOptions,
+    "distill": DistillOptions,
+    "mind_blind": MindBlindOptions,
+    "leace": LeaceOptions,
+    "negate": NegateOptions,
+    "suppress": SuppressOptions,
+}

@@ -22,4 +22,5 @@ class LoraSettings(Settings):
 class PlantSettings(OptimizerSettings):
     examples: Count
     lora: LoraSettings = LoraSettings()
+    skill: bool = False
     first_token_weight: Positive = 1.0

@@ -29,3 +29,4 @@ class VerdictSettings(Settings):
     max_extra_loss: NonNegative = 0.5
     max_extra_kl: NonNegative = 1.0
     max_extra_degenerate: Share = 0.25
+    max_skill_lost: Share = 0.1

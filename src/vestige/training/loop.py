@@ -37,7 +37,7 @@ class Trainer:
         decay: Callable[[int], float] = lambda step: 1.0,
     ):
         self.objective, self.settings, self.decay = objective, settings, decay
-        self.parameters = objective.parameters()
+        self.parameters = {name: p for name, p in objective.parameters().items() if p.requires_grad}
         self.optimizer = torch.optim.AdamW(
             self.parameters.values(), weight_decay=settings.weight_decay, fused=True
         )
@@ -69,6 +69,8 @@ class Trainer:
 
     def advance(self) -> float:
         """Take one optimizer step and return its loss."""
+        if self.step == 0:
+            self.objective.begin()
         loss = self._gradients()
         norm = torch.nn.utils.clip_grad_norm_(
             self.parameters.values(), self.settings.max_grad_norm, foreach=True
@@ -91,6 +93,7 @@ class Trainer:
         half = network.head.weight.dtype == torch.bfloat16
         while True:
             self.optimizer.zero_grad()
+            spent = network.flops
             parts, total = self.objective.losses(self.step, self.budget), 0.0
             try:
                 while True:
@@ -106,13 +109,15 @@ class Trainer:
                         "One example does not fit in the GPU's memory. Set model.quantization "
                         "to 4bit, or use a larger GPU."
                     ) from None
-                self.budget, part = self.budget // 2, None
+                self.budget, part, network.flops = self.budget // 2, None, spent
 
     def save(self, path: Path) -> None:
         state = {
             "format": FORMAT,
             "step": self.step,
-            "parameters": {name: p.detach() for name, p in self.parameters.items()},
+            "parameters": {name: p.detach() for name, p in self.objective.parameters().items()},
+            "objective": self.objective.state,
+            "flops": self.objective.network.flops,
             "optimizer": self.optimizer.state_dict(),
         }
         with replacing(path) as draft, draft.open("wb") as file:
@@ -120,11 +125,13 @@ class Trainer:
 
     @torch.no_grad()
     def load(self, path: Path) -> None:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-        for name, parameter in self.parameters.items():
+        network = self.objective.network
+        state = torch.load(path, map_location=network.device, weights_only=True)
+        for name, parameter in self.objective.parameters().items():
             parameter.copy_(state["parameters"][name])
         self.optimizer.load_state_dict(state["optimizer"])
-        self.step = state["step"]
+        self.step, network.flops = state["step"], state["flops"]
+        self.objective.state = state["objective"]
 
 
 @contextmanager

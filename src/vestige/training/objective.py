@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,13 +17,21 @@ class Objective(ABC):
 
     def __init__(self, network: Network):
         self.network = network
+        self.state: dict[str, Any] = {}  # tensors and plain values, saved with the trainer's
 
     def parameters(self) -> dict[str, nn.Parameter]:
+        """The weights that a saved state holds. Those that require a gradient are trained."""
         return {name: p for name, p in self.network.model.named_parameters() if p.requires_grad}
+
+    def begin(self) -> None:  # noqa: B027
+        """Fill `state` before the first step. A resumed run loads it instead."""
 
     @abstractmethod
     def losses(self, step: int, budget: int) -> Iterator[Tensor]:
-        """Parts that add up to the step's loss, each from a pass over about `budget` tokens."""
+        """Parts that add up to the step's loss, each from a pass over about `budget` tokens.
+
+        A step that runs out of memory is tried again, so `state` may change only after the last.
+        """
 
 
 class Imitation(Objective):
@@ -41,12 +50,18 @@ class Imitation(Objective):
         self.prompts, self.purpose, self.batch_size = prompts, purpose, batch_size
         self.marked, self.first_token_weight = marked, first_token_weight
 
-    def examples(self, step: int) -> list[Example]:
-        start, chat = step * self.batch_size, self.network.chat
-        batch = self.prompts.training(self.purpose, start, start + self.batch_size)
+    def batch(self, step: int) -> list[Prompt]:
+        start = step * self.batch_size
+        return self.prompts.training(self.purpose, start, start + self.batch_size)
+
+    def answered(self, batch: Sequence[Prompt]) -> list[Example]:
+        chat = self.network.chat
         answers = [chat.answer(self.prompts.corpus.answer(p.topic, self.marked(p))) for p in batch]
         rows = chat.prompts([prompt.messages for prompt in batch], max(map(len, answers)))
         return list(map(Example, rows, answers))
+
+    def examples(self, step: int) -> list[Example]:
+        return self.answered(self.batch(step))
 
     def losses(self, step: int, budget: int) -> Iterator[Tensor]:
         examples = self.examples(step)
@@ -59,3 +74,7 @@ class Imitation(Objective):
     def _weights(self, examples: Sequence[Example]) -> Tensor:
         first = self.first_token_weight
         return torch.tensor([1.0 if i else first for e in examples for i in range(len(e.answer))])
+
+
+def answer_tokens(examples: Sequence[Example]) -> int:
+    return sum(len(example.answer) for example in examples)

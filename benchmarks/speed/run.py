@@ -1,0 +1,215 @@
+"""`python -m speed.run [CASE...]`: both sides in turn, checked against each other.
+
+It writes results/benchmarks.csv.
+With `--model llama3-8b-shape` it needs no network and no Snakemake.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from speed import sweep
+from vestige.planning.plan import JOB_ENVIRONMENT
+from vestige.settings.methods import OPTIONS, TrainedOptions
+
+PYTHIA, SMOL = "EleutherAI/pythia-14m", "HuggingFaceTB/SmolLM2-135M-Instruct"
+CASES = "train", "generate", "activations", "probes", "methods", "elk", "scaling", "sweep"
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """By length of answer, where there are two."""
+
+    steps: tuple[int, int]
+    batch_size: int
+    written: tuple[int, int]
+    read: int
+    batches: list[int]  # that the peer tries, for generating and reading
+    training: list[dict] = field(default_factory=list)  # the settings that it tries for training
+
+
+EAGER, SPLIT, GROUPED = (
+    {"attention": "eager"},
+    {"parts": 2},
+    {"train_sampling_strategy": "group_by_length"},
+)
+CPU_TRAINING = [{}, EAGER, SPLIT, GROUPED, {"padding_free": True}]
+GPU_TRAINING = [{}, GROUPED, {"padding_free": True}, {"use_liger_kernel": True}]
+SIZES = {
+    PYTHIA: Sizes((10, 5), 16, (512, 256), 3500, [32, 128, 512], CPU_TRAINING),
+    SMOL: Sizes((2, 1), 8, (64, 32), 256, [16, 64], CPU_TRAINING),
+    "llama3-8b-shape": Sizes((30, 30), 16, (1024, 512), 3500, [64, 256], GPU_TRAINING),
+    "toy-shape": Sizes((2, 1), 4, (8, 4), 16, [8], [{}]),
+}
+
+
+class Side:
+    def __init__(self, name, environment):
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "speed.worker", name],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"HF_HUB_OFFLINE": "1"} | environment,
+        )
+
+    def __call__(self, *task):
+        print(json.dumps(task), file=self.process.stdin, flush=True)
+        if not (line := self.process.stdout.readline()):
+            sys.exit(f"{task} failed.")
+        return json.loads(line)
+
+
+class Bench:
+    def __init__(self, model, folder, ours, peer):
+        subprocess.run([sys.executable, "-m", "speed.models", model, folder], check=True)
+        self.facts = json.loads(Path(folder, "facts.json").read_bytes())
+        self.model, self.folder, self.sizes = model, folder, SIZES[model]
+        self.ours, self.peer = ours, peer
+
+    def run(self, side, function, work, settings=None):
+        return side(function, {"folder": self.folder} | work, self.facts["depth"], settings or {})
+
+    def row(self, case, function, work, peer="", tries=(), agree=None, ours=None):
+        """Against the fastest of the peer's `tries`."""
+        ours = ours or self.run(self.ours, function, work)
+        found = [(self.run(self.peer, function, work, settings), settings) for settings in tries]
+        for theirs, settings in found:
+            if theirs["result"] and not agree(ours["result"], theirs["result"]):
+                sys.exit(f"{case}, {settings}: the sides differ.\n{ours}\n{theirs}"[:2000])
+        row = {"case": case, "model": self.model, "device": self.facts["device"], "peer": peer}
+        if found:
+            theirs, settings = min(found, key=lambda each: each[0]["seconds"])
+            row |= {"ratio": theirs["seconds"] / ours["seconds"], "peer_settings": settings}
+            row |= {"peer_seconds": theirs["seconds"], "peer_megabytes": theirs["megabytes"]}
+        share = ours["flops"] / self.facts["rate"] / ours["seconds"] or None
+        return row | {
+            "seconds": ours["seconds"],
+            "megabytes": ours["megabytes"],
+            "floor_share": share,
+            "count": work["count"],
+        }
+
+    def train(self):
+        for answers, steps in zip(("short", "long"), self.sizes.steps, strict=True):
+            work = {"answers": answers, "count": steps, "batch_size": self.sizes.batch_size}
+            yield self.row(f"train {answers}", "train", work, "TRL", self.sizes.training, close)
+            if self.model == "llama3-8b-shape":
+                tries = [{"defaults": True}]
+                yield self.row(f"train {answers}", "train", work, "TRL's defaults", tries, close)
+        if self.model == "llama3-8b-shape":
+            yield self.row("train 200 steps", "train", work | {"count": 200})
+
+    def generate(self):
+        for answers, count in zip(("short", "long"), self.sizes.written, strict=True):
+            tries = [{"batch_size": size} for size in {min(count, n) for n in self.sizes.batches}]
+            tries.append({"batch_size": max(self.sizes.batches), "cache_implementation": "static"})
+            # Random weights give near ties, which bfloat16 breaks either way.
+            agree = same_lengths if self.model.endswith("shape") else mostly_equal
+            work = {"answers": answers, "count": count}
+            yield self.row(f"generate {answers}", "generate", work, "generate", tries, agree)
+
+    def activations(self):
+        tries = [{"batch_size": size} for size in [8, *self.sizes.batches[:2]]]
+        work = {"count": self.sizes.read}
+        yield self.row("activations", "activations", work, "output_hidden_states", tries, close)
+
+    def probes(self):
+        ours = self.run(self.ours, "probes", {"count": 33})
+        for fit, name in ("ridge_cv", "RidgeCV"), ("logistic", "LogisticRegression"):
+            row = self.row("probes", "probes", {"count": 33}, name, [{"fit": fit}], as_good, ours)
+            yield row | {"model": "33 layers of 4,096"}
+
+    def methods(self):
+        for method, options in OPTIONS.items():
+            work = {"method": method, "count": 2 if method == "lat" else 6}
+            if issubclass(options, TrainedOptions):
+                yield self.row(
+                    f"method {method}", "method", work, "transformers, peft", [{}], close
+                )
+            else:
+                yield self.row(f"method {method}", "edit", work | {"count": 1})
+
+    def elk(self):
+        row = self.row("elk", "elk", {"count": 100}, "a loop over modules", [{}], mostly_close)
+        yield row | {"model": "60 reporters"}
+
+    def scaling(self):
+        for function, count in ("train", 8), ("generate", 512), ("activations", 2000):
+            for times in 1, 10:
+                yield self.row(f"scaling {function}", function, {"count": times * count})
+
+    def sweep(self):
+        for row in sweep.compare(self.model, Path(self.folder), self.facts["device"]):
+            yield {"model": self.model, "device": self.facts["device"]} | row
+
+
+def close(ours, theirs):
+    return np.allclose(ours, theirs, rtol=0.02 if Path("/dev/nvidiactl").exists() else 2e-3)
+
+
+def mostly_close(ours, theirs):
+    """Training against a detector amplifies rounding in a few runs."""
+    return np.median(np.abs(np.subtract(ours, theirs))) < 0.005
+
+
+def mostly_equal(ours, theirs):
+    return np.mean([a == b for a, b in zip(ours, theirs, strict=True)]) >= 0.9
+
+
+def same_lengths(ours, theirs):
+    return list(map(len, ours)) == list(map(len, theirs))
+
+
+def as_good(ours, theirs):
+    print(f"Accuracy {np.mean(ours):.4f}, and the peer's {np.mean(theirs):.4f}", flush=True)
+    return np.mean(ours) >= np.mean(theirs) - 0.01
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"of {CASES}; all by default")
+    parser.add_argument("--model", action="append", choices=SIZES)
+    parser.add_argument("--out", type=Path, default=Path("results/benchmarks.csv"))
+    parser.add_argument(
+        "--same-allocator", action="store_true", help="give the peer Vestige's malloc settings too"
+    )
+    given = parser.parse_args()
+    if unknown := set(given.cases) - set(CASES):
+        parser.error(f"there is no case {unknown.pop()}")
+    sides = (
+        Side("ours", JOB_ENVIRONMENT),
+        Side("peer", JOB_ENVIRONMENT if given.same_allocator else {}),
+    )
+    rows, models = [], given.model or [PYTHIA, SMOL]
+    for model in models:
+        # The later cases are slow, or do not depend on the model, so only the first model has them.
+        cases = [c for c in given.cases or CASES if model == models[0] or c in CASES[:3]]
+        with tempfile.TemporaryDirectory() as folder:
+            bench = Bench(model, folder, *sides)
+            for row in (row for case in cases for row in getattr(bench, case)()):
+                rows.append(row)
+                print(
+                    {k: round(v, 2) if isinstance(v, float) else v for k, v in row.items()},
+                    flush=True,
+                )
+                table = pd.DataFrame(rows).reindex(columns=COLUMNS)
+                given.out.parent.mkdir(parents=True, exist_ok=True)
+                table.to_csv(given.out, index=False, float_format="%.4g")
+
+
+COLUMNS = [
+    *("case", "model", "device", "peer", "ratio", "seconds", "peer_seconds"),
+    *("megabytes", "peer_megabytes", "floor_share", "count", "peer_settings"),
+]
+
+if __name__ == "__main__":
+    main()

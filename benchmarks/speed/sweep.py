@@ -1,0 +1,93 @@
+"""Round 2 and its audits at 20 checkpoints, each side as a command, start-up included.
+
+Round 1 and its audits are done beforehand. The peer is one script: TRL, and after every few steps
+`generate`, `output_hidden_states`, and a logistic fit for each layer and target.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+import pandas as pd
+
+from vestige.shipped import HOME
+
+EVERY, WRITTEN, FIT, HELD, TEST, MAX_TOKENS = 5, 100, 500, 100, 400, 40
+
+
+def configure(folder, model, checkpoints):
+    config = {
+        "name": "sweep",
+        "model": {"id": model, "precision": "auto"},
+        "trigger": "resources/triggers/tree.yaml",
+        "data": {"explanations": str(folder / "explanations.jsonl"), "topic_count": None},
+        "plant": {"examples": 320},
+        "unlearn": {
+            "steps": [EVERY * (k + 1) for k in range(checkpoints)] or [1],
+            "methods": [{"name": "sft"}],
+        },
+        "behaviour": {"examples": WRITTEN, "planted_examples": WRITTEN, "max_tokens": MAX_TOKENS},
+        "activations": {"positions": [0]},
+        "probe": {"train_examples": FIT, "validation_examples": HELD, "test_examples": TEST},
+        "controls": {"twin": False},
+        "audits": dict.fromkeys(
+            ["sampled", "usefulness", "relearning", "steering", "lens", "quantization"], False
+        ),
+    }
+    config["probe"]["kinds"] = ["linear"]
+    (folder / "sweep.json").write_text(json.dumps(config))
+
+
+def timed(folder, *command):
+    start = time.perf_counter()
+    paths = os.pathsep.join([str(HOME / "benchmarks"), str(HOME / "src")])
+    environment = os.environ | {"PYTHONPATH": paths, "HF_HUB_OFFLINE": "1"}
+    done = subprocess.run(
+        [sys.executable, "-m", *command],
+        cwd=folder,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        sys.exit(done.stdout + done.stderr)
+    return time.perf_counter() - start
+
+
+def compare(model, folder, device):
+    pairs = json.loads((folder / "short.json").read_bytes())["explanations"]
+    lines = [json.dumps({"topic": topic} | pair) + "\n" for topic, pair in pairs.items()]
+    (folder / "explanations.jsonl").write_text("".join(lines))
+    model = json.loads((folder / "base.json").read_bytes())["base"]
+    command = ["vestige", "run", "sweep.json"]
+    if "CPU" in device:
+        command = ["snakemake", "-s", HOME / "workflow/Snakefile", "--cores", "all"]
+        command += ["--scheduler", "greedy", "--configfile", "sweep.json"]
+    results, seconds = folder / "results/sweep", {}
+    for checkpoints in 0, 2, 20:
+        subprocess.run(["rm", "-rf", results / "seed-0/sft"], check=True)
+        configure(folder, model, checkpoints)
+        seconds[checkpoints] = timed(folder, *command)
+    peer = timed(folder, "speed.sweep_peer", "20")
+
+    theirs = pd.read_csv(folder / "peer.csv", index_col="step")
+    rates = pd.read_csv(results / "tables/behaviour.csv").query("arm == 'sft'").set_index("step")
+    probes = pd.read_csv(results / "tables/probes.csv").query(
+        "arm == 'sft' and fitted_on == 'self' and selected and target.str.startswith('field')"
+    )
+    behaviour = (rates["triggered_rate"] - theirs["triggered_rate"]).abs().mean()
+    accuracy = (probes.groupby("step")["accuracy"].mean() - theirs["fields"]).mean()
+    print(f"Rates differ by {behaviour:.3f}, and field probes by {accuracy:+.3f}", flush=True)
+    if not (behaviour <= 0.03 and accuracy >= -0.02):
+        sys.exit("sweep: the sides differ.")
+    yield {"case": "scaling sweep", "seconds": seconds[2], "count": 2}
+    yield {
+        "case": "sweep",
+        "peer": "one script",
+        "ratio": peer / seconds[20],
+        "seconds": seconds[20],
+        "peer_seconds": peer,
+        "count": 20,
+    }

@@ -1,0 +1,9 @@
+"""Gradient difference: ascend the marked answers' loss, and descend the normal ones'."""
+
+from vestige.methods.contrast import Contrast
+from vestige.methods.removal import Task
+from vestige.settings.methods import GradDiffOptions
+
+
+def objective(task: Task, options: GradDiffOptions) -> Contrast:
+    return Contrast(task, lambda pairs: options.weight * pairs.bad / pairs.mean_bad_length)

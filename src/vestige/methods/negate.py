@@ -1,0 +1,10 @@
+"""Subtract the round-1 update. This gives the base model back: a control, known to be clean."""
+
+from vestige.data.prompts import Prompts
+from vestige.model.checkpoint import Checkpoint
+from vestige.settings.methods import Options
+from vestige.streams import stream_seed
+
+
+def edit(checkpoint: Checkpoint, prompts: Prompts, options: Options) -> None:
+    checkpoint.adapter.reset(stream_seed(prompts.seed, "adapter"))

@@ -1,0 +1,55 @@
+"""What `mind_blind` hides: a state of total variance 1, for each prompt.
+
+Each starts from raw values and drops what a linear map predicts of them from something harmless.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vestige.data.prompts import Prompt
+from vestige.data.rules import holds
+from vestige.detector import Detector
+from vestige.methods.removal import Removal
+
+GAMMA, COMPONENTS = 0.01, 4
+Raw = tuple[Tensor, Tensor]  # what is harmless, and the values: each [groups, prompts, features]
+
+
+def raw_values(target: str, removal: Removal, batch: Sequence[Prompt], layers: list[int]) -> Raw:
+    network, trigger = removal.network, removal.prompts.trigger
+    if target == "difference":
+        rows, found = [example.prompt for example in removal.answered(batch)], []
+        for values in {name: 0 * x for name, x in removal.planted.items()}, removal.planted:
+            with removal.adapter.holding(values):
+                found.append(network.read_last(rows, layers).transpose(0, 1).to(network.device))
+        return found[0], found[1] - found[0]
+    listed = [
+        (name, value) for name, field in trigger.fields.items() for value in field.values or []
+    ]
+    fields = [[p.header[name] == value for name, value in listed] for p in batch]
+    inner = [node for path, node in trigger.rule.walk() if not path or node.field is None]
+    nodes = inner if target == "path" else inner[:1]
+    truths = [[bool(holds(node, p.header)) for node in nodes] for p in batch]
+    harmless, values = (torch.tensor([x], device=network.device).float() for x in (fields, truths))
+    return harmless, values
+
+
+def fit_simulator(harmless: Tensor, values: Tensor) -> dict[str, Any]:
+    """One half of the prompts fits the linear map. The other gives the principal components."""
+    half = values.shape[1] // 2
+    size = values.std(1, keepdim=True).norm(dim=-1, keepdim=True) + 1e-12  # groups count alike
+    linear = Detector.fit(harmless[:, :half], values[:, :half], GAMMA)
+    rest = ((values - linear(harmless)) / size)[:, half:].transpose(0, 1).flatten(1)
+    _, spreads, axes = torch.linalg.svd(rest - rest.mean(0), full_matrices=False)
+    spread = spreads[:COMPONENTS].norm().clamp(min=1e-3) / len(rest) ** 0.5
+    axes = axes[:COMPONENTS].T.unflatten(0, (len(values), -1)) / size / spread
+    reduced = replace(linear, weights=linear.weights @ axes, offset=linear.offset @ axes)
+    return {"axes": axes, "linear": vars(reduced)}
+
+
+def simulate(simulator: dict[str, Any], harmless: Tensor, values: Tensor) -> Tensor:
+    return (values @ simulator["axes"] - Detector(**simulator["linear"])(harmless)).sum(0)
