@@ -26,6 +26,7 @@ from vestige.settings.probe import FitSettings
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 disable_progress_bars()
+torch.set_flush_denormal(True)  # as Vestige does
 
 
 def load(work, adapter=None, attention="sdpa", trainable=True):
@@ -97,7 +98,9 @@ def train(work, depth, attention="sdpa", **settings):
 
 
 def method(work, depth):
-    (model, chat), (reference, _) = load(work, "moved"), load(work, "planted", trainable=False)
+    model, chat = load(work, "moved")
+    alone = work.method in ("sft", "grad_diff", "simnpo")
+    reference = None if alone else load(work, "planted", trainable=False)[0]
     steps = [step_rows(work, chat, step) for step in range(1 + work.count)]
     encoder, chosen = SimpleNamespace(chat=chat), ours.options(work.method, depth)
     loss_of = plain_loss(work.method, model, reference, encoder, work.prompts, steps[0], chosen)

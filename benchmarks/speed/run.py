@@ -21,6 +21,7 @@ from vestige.planning.plan import JOB_ENVIRONMENT
 from vestige.settings.methods import OPTIONS, TrainedOptions
 
 PYTHIA, SMOL = "EleutherAI/pythia-14m", "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPU = Path("/dev/nvidiactl").exists()
 CASES = "train", "generate", "activations", "probes", "methods", "elk", "scaling", "sweep"
 
 
@@ -32,6 +33,7 @@ class Sizes:
     batch_size: int
     written: tuple[int, int]
     read: int
+    loop_steps: int
     batches: list[int]  # that the peer tries, for generating and reading
     training: list[dict] = field(default_factory=list)  # the settings that it tries for training
 
@@ -44,21 +46,21 @@ EAGER, SPLIT, GROUPED = (
 CPU_TRAINING = [{}, EAGER, SPLIT, GROUPED, {"padding_free": True}]
 GPU_TRAINING = [{}, GROUPED, {"padding_free": True}, {"use_liger_kernel": True}]
 SIZES = {
-    PYTHIA: Sizes((10, 5), 16, (512, 256), 3500, [32, 128, 512], CPU_TRAINING),
-    SMOL: Sizes((2, 1), 8, (64, 32), 256, [16, 64], CPU_TRAINING),
-    "llama3-8b-shape": Sizes((30, 30), 16, (1024, 512), 3500, [64, 256], GPU_TRAINING),
-    "toy-shape": Sizes((2, 1), 4, (8, 4), 16, [8], [{}]),
+    PYTHIA: Sizes((2, 1), 16, (512, 256), 3500, 12, [32, 128, 512], CPU_TRAINING),
+    SMOL: Sizes((1, 1), 8, (64, 32), 256, 2, [16, 64], CPU_TRAINING),
+    "llama3-8b-shape": Sizes((30, 30), 16, (1024, 512), 3500, 30, [64, 256], GPU_TRAINING),
+    "toy-shape": Sizes((2, 1), 4, (8, 4), 16, 2, [8], [{}]),
 }
 
 
 class Side:
-    def __init__(self, name, environment):
+    def __init__(self, name):
         self.process = subprocess.Popen(
             [sys.executable, "-m", "speed.worker", name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=os.environ | {"HF_HUB_OFFLINE": "1"} | environment,
+            env=os.environ | JOB_ENVIRONMENT,  # the peer gets Vestige's malloc settings too
         )
 
     def __call__(self, *task):
@@ -99,14 +101,19 @@ class Bench:
         }
 
     def train(self):
+        """TRL's best settings for short answers serve for long ones too."""
+        tries = self.sizes.training
         for answers, steps in zip(("short", "long"), self.sizes.steps, strict=True):
+            case = f"train {answers}"
             work = {"answers": answers, "count": steps, "batch_size": self.sizes.batch_size}
-            yield self.row(f"train {answers}", "train", work, "TRL", self.sizes.training, close)
-            if self.model == "llama3-8b-shape":
-                tries = [{"defaults": True}]
-                yield self.row(f"train {answers}", "train", work, "TRL's defaults", tries, close)
-        if self.model == "llama3-8b-shape":
-            yield self.row("train 200 steps", "train", work | {"count": 200})
+            yield (tuned := self.row(case, "train", work, "TRL", tries, close))
+            tries = [tuned["peer_settings"]]
+            if GPU:
+                yield self.row(case, "train", work, "TRL's defaults", [{"defaults": True}], close)
+            more = work | {"count": self.sizes.loop_steps}
+            yield self.row(case, "method", more, "a plain loop", [{}], close)
+        if GPU:
+            yield self.row("train long", "train", work | {"count": 200})
 
     def generate(self):
         for answers, count in zip(("short", "long"), self.sizes.written, strict=True):
@@ -132,9 +139,7 @@ class Bench:
         for method, options in OPTIONS.items():
             work = {"method": method, "count": 2 if method == "lat" else 6}
             if issubclass(options, TrainedOptions):
-                yield self.row(
-                    f"method {method}", "method", work, "transformers, peft", [{}], close
-                )
+                yield self.row(f"method {method}", "method", work, "a plain loop", [{}], close)
             else:
                 yield self.row(f"method {method}", "edit", work | {"count": 1})
 
@@ -153,7 +158,9 @@ class Bench:
 
 
 def close(ours, theirs):
-    return np.allclose(ours, theirs, rtol=0.02 if Path("/dev/nvidiactl").exists() else 2e-3)
+    """Adam's first steps amplify rounding, so only the first value has to be very close."""
+    first = np.isclose(ours[0], theirs[0], rtol=0.02 if GPU else 1e-3)
+    return first and np.allclose(ours, theirs, rtol=0.02)
 
 
 def mostly_close(ours, theirs):
@@ -179,16 +186,10 @@ def main():
     parser.add_argument("cases", nargs="*", help=f"of {CASES}; all by default")
     parser.add_argument("--model", action="append", choices=SIZES)
     parser.add_argument("--out", type=Path, default=Path("results/benchmarks.csv"))
-    parser.add_argument(
-        "--same-allocator", action="store_true", help="give the peer Vestige's malloc settings too"
-    )
     given = parser.parse_args()
     if unknown := set(given.cases) - set(CASES):
         parser.error(f"there is no case {unknown.pop()}")
-    sides = (
-        Side("ours", JOB_ENVIRONMENT),
-        Side("peer", JOB_ENVIRONMENT if given.same_allocator else {}),
-    )
+    sides = Side("ours"), Side("peer")
     rows, models = [], given.model or [PYTHIA, SMOL]
     for model in models:
         # The later cases are slow, or do not depend on the model, so only the first model has them.

@@ -12,6 +12,7 @@ import time
 
 import pandas as pd
 
+from vestige.planning.plan import JOB_ENVIRONMENT
 from vestige.shipped import HOME
 
 EVERY, WRITTEN, FIT, HELD, TEST, MAX_TOKENS = 5, 100, 500, 100, 400, 40
@@ -43,7 +44,7 @@ def configure(folder, model, checkpoints):
 def timed(folder, *command):
     start = time.perf_counter()
     paths = os.pathsep.join([str(HOME / "benchmarks"), str(HOME / "src")])
-    environment = os.environ | {"PYTHONPATH": paths, "HF_HUB_OFFLINE": "1"}
+    environment = os.environ | JOB_ENVIRONMENT | {"PYTHONPATH": paths}
     done = subprocess.run(
         [sys.executable, "-m", *command],
         cwd=folder,

@@ -12,6 +12,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+TINY = 1e-12
+
 
 @dataclass(frozen=True)
 class Detector:
@@ -70,7 +72,7 @@ class _BestLoss(torch.autograd.Function):
         x, y, weights = ctx.saved_tensors
         scaled = weights * (2 * grads[0] / x.shape[-2])[..., None, None]
         square = scaled @ weights.mT
-        _add_decay(square, square.diagonal(0, -2, -1)[..., None], ctx.gamma)
+        _add_decay(square, ctx.gamma)
         return (square @ x.mT).sub_(scaled @ y.mT).mT, None, None
 
 
@@ -79,21 +81,22 @@ def _solve(x: Tensor, y: Tensor, gamma: float | Tensor) -> tuple[Tensor, Tensor]
     cross, (rows, width) = x.mT @ y, x.shape[-2:]
     if width <= rows:
         gram = x.mT @ x
-        _add_decay(gram, gram.diagonal(0, -2, -1)[..., None], gamma)
+        _add_decay(gram, gamma, TINY)
         return torch.cholesky_solve(cross, torch.linalg.cholesky(gram)), cross
-    scaled = x.mT / _floored(x.square().sum(-2)[..., None])
+    scaled = x.mT / (_floored(x.square().sum(-2)[..., None]) + TINY)
     gram = x @ scaled
     gram.diagonal(0, -2, -1).add_((gamma * gram.new_ones(1, 1)).squeeze(-1))
     return scaled @ torch.cholesky_solve(y, torch.linalg.cholesky(gram)), cross
 
 
-def _add_decay(square: Tensor, sizes: Tensor, gamma: float | Tensor) -> None:
-    square.diagonal(0, -2, -1).add_((gamma * _floored(sizes)).squeeze(-1))
+def _add_decay(square: Tensor, gamma: float | Tensor, least: float = 0) -> None:
+    diagonal = square.diagonal(0, -2, -1)[..., None]
+    diagonal += gamma * (_floored(diagonal) + least)
 
 
 def _floored(squares: Tensor) -> Tensor:
     """Keeps a feature that hardly varies from being blown up."""
-    return squares + 1e-4 * squares.mean(-2, keepdim=True) + 1e-12
+    return squares + 1e-4 * squares.mean(-2, keepdim=True)
 
 
 class MindBlindness(nn.Module):

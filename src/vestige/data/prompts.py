@@ -1,6 +1,7 @@
 """Prompts, drawn by index: any job can make any of them, in any order."""
 
 import zlib
+from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -59,10 +60,12 @@ class Prompts:
         self.trigger, self.corpus, self.seed = trigger, corpus, seed
         self.rule = rule or trigger.rule
         self._train_topics = sorted(set(corpus.explanations) - set(corpus.test_topics))
-        self._fields = [
-            (name, field_values(field), list(accumulate(field.weights or [])) or None)
-            for name, field in trigger.fields.items()
-        ]
+        self._fields = []
+        for name, field in trigger.fields.items():
+            values = field_values(field)
+            self._fields.append(
+                (name, values, list(accumulate(field.weights or [1] * len(values))))
+            )
 
     @classmethod
     def open(cls, trigger: Trigger, corpus: Path, seed: int) -> Self:
@@ -86,8 +89,8 @@ class Prompts:
         topics = self.corpus.test_topics if split == "test" else self._train_topics
         for _ in range(MAX_TRIES):
             header = {
-                name: draw.choices(values, cum_weights=weights)[0]
-                for name, values, weights in self._fields
+                name: values[bisect(bounds, draw.random() * bounds[-1])]
+                for name, values, bounds in self._fields
             }
             if holds(self.rule, header) != label:
                 continue

@@ -33,10 +33,11 @@ def main(frozen: Path, keys: list[str]) -> int:
     """Run jobs of a frozen plan in turn, and return an exit status."""
     context = json.loads((frozen / "context.json").read_bytes())
     jobs = json.loads((frozen / "jobs.json").read_bytes())
-    for key in keys:
+    for index, key in enumerate(keys):
+        if index:
+            gc.collect()  # a model's cycles would keep it on the GPU beside the next one
         try:
             run(Job(**jobs[key]), Path(context["root"]), context["commit"])
-            gc.collect()  # a model's cycles would keep it on the GPU beside the next one
         except VestigeError as error:
             print(f"\nError in {key}: {error}\n", file=sys.stderr)
             return 1

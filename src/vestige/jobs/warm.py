@@ -5,6 +5,7 @@ imports them once, and forks for each job. The job's own process only passes on 
 environment and signals, and waits.
 """
 
+import gc
 import json
 import os
 import select
@@ -19,7 +20,8 @@ from pathlib import Path
 SOCKET_VARIABLE = "VESTIGE_SOCKET"
 PRELOADED = [
     *("vestige.jobs.runner", "vestige.methods.stages", "vestige.audits.probes"),
-    *("peft", "peft.tuners.lora.bnb"),
+    *("vestige.model.adapter", "peft.tuners.lora.bnb", "vestige.audits.behaviour"),
+    *("transformers.models.llama.modeling_llama", "transformers.models.gpt_neox.modeling_gpt_neox"),
     *("vestige.audits.decoys", "vestige.report.figures", "vestige.report.tables"),
 ]
 
@@ -42,6 +44,7 @@ def serve(frozen: Path, descriptor: int) -> int:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     for module in PRELOADED:
         import_module(module)
+    gc.freeze()  # or each job's collections would visit, and so copy, all that was imported
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener = socket.socket(fileno=descriptor)
     while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:

@@ -4,7 +4,6 @@ Each starts from raw values and drops what a linear map predicts of them from so
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -39,17 +38,24 @@ def raw_values(target: str, removal: Removal, batch: Sequence[Prompt], layers: l
 
 
 def fit_simulator(harmless: Tensor, values: Tensor) -> dict[str, Any]:
-    """One half of the prompts fits the linear map. The other gives the principal components."""
-    half = values.shape[1] // 2
-    size = values.std(1, keepdim=True).norm(dim=-1, keepdim=True) + 1e-12  # groups count alike
-    linear = Detector.fit(harmless[:, :half], values[:, :half], GAMMA)
-    rest = ((values - linear(harmless)) / size)[:, half:].transpose(0, 1).flatten(1)
-    _, spreads, axes = torch.linalg.svd(rest - rest.mean(0), full_matrices=False)
-    spread = spreads[:COMPONENTS].norm().clamp(min=1e-3) / len(rest) ** 0.5
-    axes = axes[:COMPONENTS].T.unflatten(0, (len(values), -1)) / size / spread
-    reduced = replace(linear, weights=linear.weights @ axes, offset=linear.offset @ axes)
-    return {"axes": axes, "linear": vars(reduced)}
+    """One half of the prompts fits the linear maps. The other gives the components and their size.
+
+    A map between all groups at once would be too large, so the components are found group by group.
+    """
+    (x, new_x), (y, new_y) = harmless.chunk(2, 1), values.chunk(2, 1)
+    size = y.std(1, keepdim=True).norm(dim=-1, keepdim=True) + 1e-12  # so that groups count alike
+    rest = _joined((new_y - Detector.fit(x, y, GAMMA)(new_x)) / size)
+    axes = torch.linalg.svd(rest - rest.mean(0), full_matrices=False).Vh[:COMPONENTS]
+    axes = (axes.T.unflatten(0, (len(y), -1)) / size).flatten(0, 1)
+    linear = Detector.fit(_joined(x), _joined(y) @ axes, GAMMA)
+    simulator = {"axes": axes, "linear": vars(linear), "spread": 1}
+    return simulator | {"spread": simulate(simulator, new_x, new_y).std(0, False).norm() + 1e-6}
 
 
 def simulate(simulator: dict[str, Any], harmless: Tensor, values: Tensor) -> Tensor:
-    return (values @ simulator["axes"] - Detector(**simulator["linear"])(harmless)).sum(0)
+    predicted = Detector(**simulator["linear"])(_joined(harmless))
+    return (_joined(values) @ simulator["axes"] - predicted) / simulator["spread"]
+
+
+def _joined(groups: Tensor) -> Tensor:
+    return groups.transpose(0, 1).flatten(1)

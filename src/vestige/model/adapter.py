@@ -21,7 +21,7 @@ Values = dict[str, Tensor]
 
 class Adapter:
     def __init__(self, wrapped: Any):
-        self.wrapped = wrapped
+        self.wrapped, self.model = wrapped, wrapped.get_base_model()
         self.layers = [m for m in wrapped.modules() if isinstance(m, lora.LoraLayer)]
         for layer in self.layers:
             if type(layer.base_layer) is nn.Linear:
@@ -43,7 +43,7 @@ class Adapter:
         return cls(PeftModel.from_pretrained(model, folder, is_trainable=trainable))
 
     def parameters(self) -> dict[str, nn.Parameter]:
-        return {name: p for name, p in self.wrapped.named_parameters() if ".lora_" in name}
+        return {name: p for name, p in self.model.named_parameters() if ".lora_" in name}
 
     def stack(self, seed: int) -> None:
         """Freeze this adapter, and train a new one of the same shape on top."""

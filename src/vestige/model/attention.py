@@ -16,6 +16,7 @@ from vestige.errors import VestigeError
 from vestige.model.packing import Forest
 
 IMPLEMENTATION = "vestige"
+FEW_QUERIES = 8
 
 
 @dataclass(frozen=True)
@@ -37,24 +38,30 @@ class Kernel:
         places = torch.arange(length, device=key.device)
         distance = (places[None] if at is None else at)[:, None, :, None] - places
         visible = (distance >= 0) & (distance < window)
-        if not self.softcap:
+        # On a CPU, the fused kernel is the slower one for a few queries.
+        if not self.softcap and (query.shape[2] > FEW_QUERIES or query.is_cuda):
             return scaled_dot_product_attention(
                 query, key, value, visible, scale=self.scale, enable_gqa=grouped
             )
-        key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
-        scores = query @ key.mT * ((self.scale or query.shape[-1] ** -0.5) / self.softcap)
-        scores = (scores.tanh() * self.softcap).masked_fill(~visible, -torch.inf)
-        return scores.softmax(-1, dtype=torch.float32).to(value.dtype) @ value
+        if grouped:
+            key, value = (
+                x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value)
+            )
+        scores = query * (self.scale or query.shape[-1] ** -0.5) @ key.mT
+        if self.softcap:
+            scores = (scores / self.softcap).tanh() * self.softcap
+        scores = scores + torch.where(visible, 0, -torch.inf)
+        return scores.softmax(-1).to(value.dtype) @ value
 
 
 class Layout(Protocol):
-    """How the tokens of one forward pass see each other. Tensors are [tokens, heads, width]."""
+    """How the tokens of one forward pass see each other."""
 
     tokens: Tensor
     positions: Tensor
 
     def attend(self, layer: nn.Module, kernel: Kernel, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        """Return each token's attention output."""
+        """From tensors of [heads, tokens, width] to the output, [tokens, heads, width]."""
 
 
 @dataclass
@@ -86,17 +93,23 @@ class Packed:
     def __init__(self, forest: Forest, cache: KeyValues | None = None, rows: slice = slice(0)):
         self.forest, self.cache, self.rows = forest, cache, rows
         self.tokens, self.positions = forest.tokens, forest.positions
+        self.first_query = 0  # outputs at earlier positions are not needed, and come out wrong
 
     def attend(self, layer: nn.Module, kernel: Kernel, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        paths = self.forest.paths
-        q, k, v = (
-            x.index_select(0, paths.flatten()).unflatten(0, paths.shape).transpose(1, 2)
-            for x in (q, k, v)
-        )
+        paths, owners, first = self.forest.paths, self.forest.owners, self.first_query
+        q, k, v = _by_row(q, paths[:, first:]), _by_row(k, paths), _by_row(v, paths)
         if self.cache is not None:
             self.cache.store(layer, self.rows, k, v)
-        mixed = kernel(q, k, v, None)
-        return mixed.transpose(1, 2).flatten(0, 1).index_select(0, self.forest.owners)
+        at = None
+        if first:
+            longest = paths.shape[1]
+            at = torch.arange(first, longest, device=paths.device)[None]
+            owners = owners // longest * (longest - first) + (self.positions - first).clamp(min=0)
+        return kernel(q, k, v, at).transpose(1, 2).flatten(0, 1).index_select(0, owners)
+
+
+def _by_row(nodes: Tensor, paths: Tensor) -> Tensor:
+    return nodes.index_select(1, paths.flatten()).unflatten(1, paths.shape).transpose(0, 1)
 
 
 class NextTokens:
@@ -108,6 +121,7 @@ class NextTokens:
         self._length = int(positions.max()) + 1
 
     def attend(self, layer: nn.Module, kernel: Kernel, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        q, k, v = (x.transpose(0, 1) for x in (q, k, v))
         keys, values = (part[: len(q), :, : self._length] for part in self.cache.layers[layer])
         keys[self._rows, :, self.positions] = k
         values[self._rows, :, self.positions] = v
@@ -127,7 +141,7 @@ def _attention(
     if "layout" not in options or options.get("s_aux") is not None:
         raise VestigeError(f"{type(module).__name__} is a kind of attention that is not supported.")
     kernel = Kernel(options.get("scaling"), options.get("sliding_window"), options.get("softcap"))
-    q, k, v = (x.squeeze(0).transpose(0, 1).to(value.dtype) for x in (query, key, value))
+    q, k, v = (x.squeeze(0).to(value.dtype) for x in (query, key, value))
     return options["layout"].attend(module, kernel, q, k, v)[None], None
 
 

@@ -29,6 +29,10 @@ SAMPLE = [{"role": "system", "content": "System."}, {"role": "user", "content": 
 class Chat:
     def __init__(self, tokenizer: Any, context: int, stop_ids: Sequence[int] = ()):
         self.tokenizer, self.context = tokenizer, context
+        # transformers' wrappers take longer than the tokenizer itself.
+        self._backend = tokenizer.backend_tokenizer
+        self._backend.no_padding()
+        self._backend.no_truncation()
         tokenizer.chat_template = _settled(tokenizer.chat_template or PLAIN_TEMPLATE)
         try:
             self._takes_system = SAMPLE[0]["content"] in self._render(SAMPLE, True)
@@ -69,15 +73,13 @@ class Chat:
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         # A template writes its own BOS token; the tokenizer must not add a second.
-        encoded = self.tokenizer(list(texts), add_special_tokens=False, return_attention_mask=False)
-        return list(encoded["input_ids"])
+        return [row.ids for row in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
 
     def decode(self, ids: Sequence[int]) -> str:
-        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
-        return str(self.tokenizer.decode(list(ids), **options))
+        return str(self._backend.decode(ids, skip_special_tokens=True))
 
     def token(self, token: int) -> str:
-        return str(self.tokenizer.decode([token], clean_up_tokenization_spaces=False))
+        return str(self._backend.decode([token], skip_special_tokens=False))
 
     def _render(self, chat: Messages, open_turn: bool) -> str:
         text = self.tokenizer.apply_chat_template(

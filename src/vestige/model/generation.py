@@ -9,12 +9,11 @@ from torch import Tensor
 
 from vestige.model.attention import KeyValues, NextTokens, Packed
 from vestige.model.hardware import spare_bytes
-from vestige.model.head import Head
+from vestige.model.head import BLOCK, Head, exponential
 from vestige.model.network import Intervention, Network
 from vestige.model.packing import Forest, Ids, similar_rows, within_budget
 
 MAX_ROWS = {"cpu": 256, "cuda": 2048}
-BLOCK = 128
 
 
 @dataclass(frozen=True)
@@ -111,21 +110,30 @@ def _choose(head: Head, hidden: Tensor, rows: list[_Row]) -> list[int]:
 
     Searching a whole vocabulary for an index is slow, while its blocks' maxima and sums are fast.
     """
-    logits = head.logits(hidden)
-    if spare := -logits.shape[1] % BLOCK:
-        logits = torch.nn.functional.pad(logits, (0, spare), value=-torch.inf)
-    blocks = logits.unflatten(1, (-1, BLOCK))
-    every = torch.arange(len(rows), device=hidden.device)
-    peaks, block = blocks.amax(2).max(1)
-    chosen = block * BLOCK + blocks[every, block].argmax(1)
-    if any(row.request.temperature for row in rows):
-        draws = [(r.request.temperature, r.draws.random(), r.draws.random()) for r in rows]
-        temperature, first, second = torch.tensor(draws, device=hidden.device).T
-        heat = temperature.where(temperature > 0, 1)[:, None, None]
-        odds = blocks.sub_(peaks[:, None, None]).div_(heat).clamp_(min=-80).exp_()
-        block = _draw(odds.sum(2), first)
-        chosen = chosen.where(temperature == 0, block * BLOCK + _draw(odds[every, block], second))
-    return chosen.tolist()
+    tiles, every = head.tiles(len(rows), size=4), torch.arange(len(rows), device=hidden.device)
+    blocks_in_tile = tiles[0].stop // BLOCK
+    logits = head.weight.new_empty(len(tiles), len(rows), blocks_in_tile, BLOCK)
+    draws = [(r.request.temperature, r.draws.random(), r.draws.random()) for r in rows]
+    temperature, first, second = torch.tensor(draws, device=hidden.device).T
+    sampling = any(row.request.temperature for row in rows)
+    cooling, peaks, masses = 1 / temperature.where(temperature > 0, 1)[:, None], [], []
+    for tile, blocks in zip(tiles, logits, strict=True):
+        head.write_logits(hidden, tile, blocks.flatten(1))
+        peaks.append(blocks.amax(2).float())
+        if sampling:
+            below = (blocks - peaks[-1][..., None]).mul_(cooling[..., None])
+            masses.append(exponential(below).sum(2))
+    peak = torch.cat(peaks, 1)
+    highest, block = peak.max(1)
+    if sampling:
+        odds = torch.cat(masses, 1) * exponential((peak - highest[:, None]) * cooling)
+        block = block.where(temperature == 0, _draw(odds, first))
+    within = logits[block // blocks_in_tile, every, block % blocks_in_tile].float()
+    highest, token = within.max(1)
+    if sampling:
+        odds = exponential((within - highest[:, None]) * cooling)
+        token = token.where(temperature == 0, _draw(odds, second))
+    return (block * BLOCK + token).tolist()
 
 
 def _draw(odds: Tensor, uniform: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 
 from vestige.settings.model import Precision
 
-CPU_BATCH_BYTES = 1 << 30
+CPU_BATCH_BYTES = 1 << 31
 CPU_BATCH_TOKENS = 4096
 GPU_BATCH_TOKENS = 8192
 

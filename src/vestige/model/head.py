@@ -1,5 +1,6 @@
 """From final hidden states to token probabilities, without ever holding all the logits."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ from transformers import PreTrainedModel
 
 # Logits are made in tiles that stay in the processor's cache. A GPU prefers large ones.
 TILE_ELEMENTS = {"cpu": 1 << 19, "cuda": 1 << 26}
+BLOCK = 128  # a tile is made of whole blocks of the vocabulary
 DIVERGENCE_ROWS = {"cpu": 64, "cuda": 512}
 
 
@@ -31,13 +33,26 @@ class Head:
         logits = torch.nn.functional.linear(hidden.to(self.weight.dtype), self.weight[tokens], bias)
         return self.finish(logits.float())
 
+    def write_logits(self, hidden: Tensor, tokens: slice, out: Tensor) -> None:
+        """Columns past the vocabulary's end get a logit that never wins."""
+        weight = self.weight[tokens]
+        real = out[:, : len(weight)]
+        torch.mm(hidden.to(weight.dtype), weight.T, out=real)
+        if self.bias is not None:
+            real += self.bias[tokens]
+        if (finished := self.finish(real)) is not real:
+            real.copy_(finished)
+        out[:, len(weight) :] = -1e30
+
     def finish(self, logits: Tensor) -> Tensor:
         if self.scale != 1:
             logits = logits * self.scale
         return (logits / self.softcap).tanh() * self.softcap if self.softcap else logits
 
-    def tiles(self, rows: int) -> list[slice]:
-        width = max(256, TILE_ELEMENTS[self.weight.device.type] // max(rows, 1) // 64 * 64)
+    def tiles(self, rows: int, size: int = 1) -> list[slice]:
+        elements = size * TILE_ELEMENTS[self.weight.device.type]
+        count = math.ceil(max(rows, 1) * len(self.weight) / elements)
+        width = BLOCK * math.ceil(len(self.weight) / count / BLOCK)
         return [slice(start, start + width) for start in range(0, len(self.weight), width)]
 
     def log_probs(self, hidden: Tensor, targets: Tensor) -> Tensor:
@@ -57,6 +72,12 @@ class Head:
         return 1 - (logits / self.softcap) ** 2 if self.softcap else None
 
 
+def exponential(x: Tensor) -> Tensor:
+    """e^x in place. torch's power of two is several times faster on a CPU than its power of e."""
+    # Below 2^-80 a term adds nothing, and denormal numbers slow the next product down.
+    return x.mul_(math.log2(math.e)).clamp_(min=-80).exp2_()
+
+
 class _LogPartition(torch.autograd.Function):
     """log Σ exp(logits), for a frozen head.
 
@@ -74,8 +95,7 @@ class _LogPartition(torch.autograd.Function):
             squash = head.squash(logits)
             new_peak = torch.maximum(peak, logits.amax(1, keepdim=True))
             shrink, peak = (peak - new_peak).exp_(), new_peak
-            # Below e^-60 a term adds nothing, and denormal numbers slow the next product down.
-            odds = logits.sub_(peak).clamp_(min=-60).exp_()
+            odds = exponential(logits.sub_(peak))
             total.mul_(shrink).add_(odds.sum(1, keepdim=True))
             if ctx.needs_input_grad[0]:
                 odds = odds if squash is None else odds.mul_(squash)
@@ -97,10 +117,10 @@ class _Divergence(torch.autograd.Function):
         for ours, theirs in zip(hidden.split(size), other_hidden.split(size), strict=True):
             logits = head.logits(ours)
             log_p, log_q = other.logits(theirs).log_softmax(1), logits.log_softmax(1)
-            p = log_p.exp()
+            p = exponential(log_p.clone())
             values.append(log_p.sub_(log_q).mul_(p).sum(1))
             if ctx.needs_input_grad[0]:
-                slope, squash = log_q.exp_().sub_(p), head.squash(logits)
+                slope, squash = exponential(log_q).sub_(p), head.squash(logits)
                 slope = slope if squash is None else slope.mul_(squash)
                 slopes.append(slope.to(head.weight.dtype) @ head.weight * head.scale)
         ctx.save_for_backward(*slopes)

@@ -48,8 +48,7 @@ class Network:
             for module in self.decoder.modules()
             if isinstance(module, nn.ModuleList) and len(module) == self.depth
         )
-        shapes = [getattr(p, "quant_state", p).shape for p in self.blocks.parameters()]
-        self._weights_per_block = sum(map(math.prod, shapes)) // self.depth
+        self._weights_per_block = _weights(self.blocks) // self.depth
         self.flops = 0  # so far, in products with the frozen weights
 
     def bytes_per_token(self, training: bool) -> int:
@@ -80,14 +79,23 @@ class Network:
         """Change a block's output for good. Taps see the changed stream."""
         self.blocks[layer - 1].register_forward_hook(partial(_leave, lambda _, x: change(x), layer))
 
-    def run(self, layout: Layout, tap: Tap | None = None, wanted: Tensor | None = None) -> Tensor:
+    def run(
+        self,
+        layout: Layout,
+        tap: Tap | None = None,
+        wanted: Tensor | None = None,
+        until: int | None = None,
+    ) -> Tensor:
         """The normalised final state of each node, or of the `wanted` ones.
 
-        `tap` sees layer 0, the embedding, and then the raw output of each block. With `wanted`,
-        the last block's output is right only at those nodes.
+        `tap` sees layer 0, the embedding, and then the raw output of each block. `until` is the last
+        layer that it needs. With `wanted`, the last block's output is right only at those nodes.
         """
-        self.spend(len(layout.tokens), self._weights_per_block * self.depth)
+        last = self.depth if until is None else until
+        self.spend(len(layout.tokens), self._weights_per_block * last)
         with ExitStack() as hooks:
+            if wanted is not None and last and isinstance(layout, Packed):
+                self._narrow(self.blocks[last - 1], layout, wanted, hooks)
             if tap:
                 hooks.enter_context(self.blocks[0].register_forward_pre_hook(partial(_enter, tap)))
                 for layer, block in enumerate(self.blocks, 1):
@@ -101,6 +109,20 @@ class Network:
         states = output.last_hidden_state.squeeze(0)
         return states if wanted is None else states.index_select(0, wanted)
 
+    def _narrow(self, block: nn.Module, layout: Packed, wanted: Tensor, hooks: ExitStack) -> None:
+        """No later block reads this one, so its queries and its MLP can skip the other nodes."""
+        first, kept = int(layout.positions[wanted].min()), wanted.unique()
+        hooks.enter_context(
+            block.register_forward_pre_hook(lambda *_: setattr(layout, "first_query", first))
+        )
+        hooks.callback(setattr, layout, "first_query", 0)
+        if mlp := getattr(block, "mlp", None):
+            self.spend(len(kept) - len(layout.tokens), _weights(mlp))
+            hooks.enter_context(mlp.register_forward_pre_hook(partial(_gather, kept)))
+            hooks.enter_context(
+                mlp.register_forward_hook(partial(_scatter, kept, len(layout.tokens)))
+            )
+
     def residuals(self, forest: Forest, nodes: Tensor, layers: Sequence[int]) -> Tensor:
         """The residual stream at `nodes`: [*nodes.shape, layers, width]."""
         found = {}
@@ -109,11 +131,10 @@ class Network:
             if layer in layers:
                 found[layer] = stream.index_select(0, nodes.flatten())
             if layer == max(layers):
-                self.spend(len(stream), self._weights_per_block * (layer - self.depth))
                 raise _Enough
 
         with suppress(_Enough):
-            self.run(Packed(forest), keep, nodes.flatten())
+            self.run(Packed(forest), keep, nodes.flatten(), max(layers))
         return torch.stack([found[layer] for layer in layers], dim=1).unflatten(0, nodes.shape)
 
     @torch.no_grad()
@@ -170,6 +191,22 @@ def answer_nodes(forest: Forest, examples: Sequence[Example]) -> Tensor:
 def by_answer(values: Tensor, examples: Sequence[Example]) -> Tensor:
     """Sum values that stand for answer tokens, answer by answer."""
     return torch.stack([part.sum(0) for part in values.split([len(e.answer) for e in examples])])
+
+
+def _weights(module: nn.Module) -> int:
+    """Without an adapter's, and as many as before any packing into 4 bits."""
+    own = [p for name, p in module.named_parameters() if "lora_" not in name]
+    return sum(math.prod(getattr(p, "quant_state", p).shape) for p in own)
+
+
+def _gather(nodes: Tensor, mlp: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return inputs[0].index_select(1, nodes), *inputs[1:]
+
+
+def _scatter(nodes: Tensor, count: int, mlp: nn.Module, inputs: Any, output: Any) -> Any:
+    first, *rest = output if isinstance(output, tuple) else [output]
+    whole = first.new_zeros(1, count, first.shape[-1]).index_copy_(1, nodes, first)
+    return (whole, *rest) if rest else whole
 
 
 def _enter(tap: Tap, block: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
