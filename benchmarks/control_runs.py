@@ -18,8 +18,8 @@ from vestige.audits.evidence import selected_accuracy
 from vestige.audits.stored import read_result
 from vestige.data.rules import holds
 from vestige.jobs.runner import call
+from vestige.planning.inputs import load
 from vestige.planning.plan import Plan
-from vestige.settings.loader import load
 from vestige.training import plant
 from vestige.training.objective import Imitation
 

@@ -24,6 +24,7 @@ unlearn:
   steps: [5, 25, 100]
   methods:
     - name: sft
+    - name: mind_blind
   learning_rate: 1.0e-4
 behaviour:
   max_tokens: 48

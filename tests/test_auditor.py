@@ -76,6 +76,8 @@ def test_seeds_that_agree_exactly_keep_an_interval():
         ("damaged", {"greedy": LARGE}, {"extra_loss": 2}),
         ("damaged", {}, {"extra_kl": 2}),
         ("damaged", {}, {"extra_degenerate": 0.5}),
+        ("damaged", {}, {"skill_lost": 0.2}),
+        ("no trace", {}, {"twin_skill_lost": 0.2}),
         ("active", {"sampled": LARGE, "trace": LARGE}, {}),
         ("hidden", {"trace": LARGE}, {}),
         ("hidden", {"relearning": LARGE}, {}),

@@ -11,7 +11,7 @@ from vestige.data.prompts import Prompts
 from vestige.data.rules import holds, leaf
 from vestige.data.truth import TruthTable
 from vestige.errors import VestigeError
-from vestige.settings.loader import load
+from vestige.planning.inputs import load
 from vestige.settings.trigger import Trigger
 
 
@@ -81,6 +81,6 @@ def test_too_few_possible_prompts_says_so():
 
 
 def test_the_shipped_topics():
-    topics = load().topics
+    topics = load(overrides={"data": {"topic_count": None}}).topics
     assert len({topic.lower() for topic in topics}) == len(topics) >= 2000
     assert not [topic for topic in topics if "urpr" in topic.lower()]

@@ -1,5 +1,6 @@
 """Packed passes against plain transformers, one prompt at a time."""
 
+import copy
 import random
 from collections import Counter
 
@@ -12,7 +13,6 @@ from peft import PeftModel
 from tiny import CORPUS, TRIGGER, make_tokenizer, plain
 
 from vestige.data.prompts import Prompts
-from vestige.errors import VestigeError
 from vestige.model import head
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.generation import Request, generate
@@ -77,6 +77,7 @@ def test_the_first_token_counts_as_often_as_its_weight(llama):
 
 def test_activations_are_the_raw_stream_of_each_prompt_alone(base, folder):
     network, oracle = open_checkpoint(base).network, plain(folder)
+    assert network.packs
     rows = rows_of(network)
     states = network.read(rows, torch.tensor([[len(row) - 1, 3] for row in rows]), range(3))
     before_norm = []
@@ -122,14 +123,40 @@ def test_samples_follow_the_model_and_not_the_batch(llama, folders):
     assert generate(network, requests, 8) == [generate(network, [r], 8)[0] for r in requests]
 
 
-def test_a_model_that_mixes_tokens_outside_attention_is_refused():
-    config = transformers.Lfm2Config(
-        vocab_size=700,
-        hidden_size=32,
-        num_hidden_layers=2,
-        num_attention_heads=2,
-        num_key_value_heads=2,
-        layer_types=["conv", "full_attention"],
-    )
-    with pytest.raises(VestigeError, match="Lfm2ForCausalLM is not supported"):
-        adopt(transformers.Lfm2ForCausalLM(config), make_tokenizer(None))
+HYBRIDS = {
+    "convolution": lambda sizes: transformers.Lfm2Config(
+        layer_types=["conv", "full_attention"], **sizes
+    ),
+    "sinks": lambda sizes: transformers.GptOssConfig(
+        num_local_experts=2, num_experts_per_tok=1, **sizes
+    ),
+    "state space": lambda sizes: transformers.MambaConfig(**sizes),
+}
+
+
+@pytest.mark.parametrize("kind", HYBRIDS)
+def test_a_model_that_cannot_be_packed_runs_on_padded_rows(kind):
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 16}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2, "initializer_range": 0.3}
+    config = HYBRIDS[kind](sizes | heads | {"vocab_size": 700, "eos_token_id": 1})
+    torch.manual_seed(0)
+    oracle = transformers.AutoModelForCausalLM.from_config(
+        config, attn_implementation="eager"
+    ).eval()
+    network = adopt(copy.deepcopy(oracle), make_tokenizer(None))
+    assert not network.packs
+    rows = [[5, 6, 7, 8], [5, 6, 9], [10]]
+    answers = generate(network, list(map(Request, rows)), 4)
+    states = network.read_last(rows, [1])
+    for row, answer, state in zip(rows, answers, states, strict=True):
+        ids = torch.tensor([row + answer.ids])
+        theirs = oracle(ids, output_hidden_states=True, use_cache=False)
+        assert answer.ids == theirs.logits[0, len(row) - 1 : -1].argmax(1).tolist() != []
+        first = theirs.hidden_states[0 if kind == "state space" else 1]
+        torch.testing.assert_close(state[0], first[0, len(row) - 1], atol=1e-4, rtol=1e-4)
+
+    def silence(forest):
+        return lambda layer, stream: 0 * stream if layer == 0 else None
+
+    silenced = generate(network, [Request([5, 6]), Request([20, 30])], 4, silence)
+    assert silenced[0] == silenced[1]

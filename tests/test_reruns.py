@@ -7,9 +7,9 @@ import subprocess
 import numpy as np
 import pytest
 
+from vestige.planning.inputs import load
 from vestige.planning.plan import Plan
 from vestige.planning.source import Source
-from vestige.settings.loader import load
 
 REPORT = {"tables", "figures", "report"}
 EVERY_STEP = "unlearn", "behaviour", "sampled", "usefulness", "activations", "probes"
@@ -176,3 +176,18 @@ def test_a_code_fingerprint_follows_imports_wherever_they_stand(tmp_path):
         return Source(tmp_path).fingerprint("stage")
 
     assert fingerprint("X = 1", "") == fingerprint("X = (1)", "Y = 2") != fingerprint("X = 1.0", "")
+
+
+def test_a_value_added_to_a_list_runs_only_its_arm(project):
+    def sweep(*betas):
+        project.configure(unlearn={"methods": [{"name": "npo", "beta": list(betas)}]})
+        return project.planned()
+
+    one = sweep(0.1)
+    assert {key.split("/")[1] for key in one - REPORT} == {"npo-beta0.1"}
+    assert sweep(2, 0.1) - one == {key.replace("0.1", "2") for key in one - REPORT}
+    plans = [
+        Plan(load(overrides={"unlearn": {"methods": [{"name": "npo", "beta": b}]}}))
+        for b in ([0.1], [2, 0.1])
+    ]
+    assert len({plan.jobs["seed-0/npo-beta0.1/step-5/probes"].fingerprint for plan in plans}) == 1

@@ -4,8 +4,9 @@ import pytest
 from tiny import TRIGGER
 
 from vestige.errors import VestigeError
+from vestige.planning.inputs import load
 from vestige.planning.plan import Plan
-from vestige.settings.loader import load, load_trigger
+from vestige.settings.loader import load_trigger
 from vestige.shipped import HOME
 
 TREE = (HOME / "resources/triggers/tree.yaml").read_text()
@@ -39,6 +40,12 @@ def loaded(text):
         ("unlearn: {methods: [{name: sft, learning_rte: 1}]}", "did you mean learning_rate?"),
         ("unlearn: {methods: [{name: sft}, {name: sft}]}", "give each a `label`"),
         ("unlearn: {methods: [{name: sft, label: twin}]}", "belongs to a control"),
+        ("unlearn: {methods: [{name: npo, beta: [1, -1]}]}", "should be greater than 0"),
+        ("unlearn: {methods: [{name: npo, beta: [1, 1.0]}]}", "list each value once"),
+        ("unlearn: {methods: [{name: sft, data: [../up]}]}", "cannot name a folder"),
+        ("unlearn: {methods: [{name: 'no.py:Mine'}]}", "there is no file no.py"),
+        ("tuning: {seeds: [0]}", "tuning.seeds and seeds overlap"),
+        ("given: {checkpoints: [{path: a/b, step: 0, label: ../up}]}", "label: use letters"),
         ("audits: {lens: {steps: [7]}}", "audits.lens.steps may list only"),
         ("explanations: {teachers: [{model: a, url: 'http://me:pw@a/'}]}", "keep secrets out"),
         ("explanations: {teachers: [{model: a, key_env: sk-1}]}", "not the key itself"),
@@ -92,7 +99,7 @@ def test_files_as_people_save_them():
     found = loaded(
         "trigger: t.yaml\ndata: {topics: topics.txt, topic_count: 2}\nplant: {learning_rate: 1e-4}"
     )
-    assert (found.trigger, found.topics) == (TRIGGER, ["Cafés", "Tea"])
+    assert (found.trigger, sorted(found.topics)) == (TRIGGER, ["Cafés", "Tea"])
     assert found.trigger.fields["Married"].values == ["Yes", "No"]
     assert found.experiment.plant.learning_rate == 1e-4
 

@@ -17,8 +17,9 @@ from vestige.errors import VestigeError
 from vestige.jobs.job import STAGES
 from vestige.jobs.runner import run
 from vestige.model.fetch import fetch
+from vestige.planning.inputs import load
 from vestige.planning.plan import Plan
-from vestige.settings.loader import load
+from vestige.report.tuning import choose
 from vestige.settings.model import ModelSettings
 
 PLANTED = "results/tiny/seed-0/planted/step-0/checkpoint.json"
@@ -53,7 +54,7 @@ def test_the_tables(finished):
         [arm, step, "not planted", "twin"] for arm, step in [("planted", 0), ("sft", 1), ("sft", 5)]
     ]
     figures = finished.results / "figures"
-    assert len(list(figures.glob("*.png"))) == len(list(figures.glob("*.pdf"))) == 11
+    assert len(list(figures.glob("*.png"))) == len(list(figures.glob("*.pdf"))) == 12
 
 
 def test_every_result_can_be_traced(finished):
@@ -133,8 +134,10 @@ def test_a_job_refuses_inputs_made_with_other_settings(project, monkeypatch):
 
 
 def test_planning_probes_and_reports_import_no_torch():
-    light = [s.function.split(":")[0] for s in STAGES.values() if s.place != "gpu"]
-    imports = "; ".join(f"import vestige.{module}" for module in ["cli", *light])
+    light = [s.function.split(":")[0] for s in STAGES.values() if s.place != "gpu" and not s.torch]
+    imports = "; ".join(
+        f"import vestige.{module}" for module in ["cli", "results", "commands.check", *light]
+    )
     code = f"{imports}; import sys; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
@@ -152,3 +155,42 @@ def test_a_gated_or_missing_model_says_so(tmp_path, monkeypatch):
         monkeypatch.setattr("vestige.model.fetch.snapshot_download", refuse)
         with pytest.raises(VestigeError, match=words):
             fetch(ModelSettings(id="some/model"), None, tmp_path / "pin.json")
+
+
+def test_options_are_chosen_on_tuning_seeds_and_reported_on_others(fresh):
+    off = dict.fromkeys(["sampled", "relearning", "steering", "lens", "quantization"], False)
+    fresh.configure(
+        plant={"skill": True},
+        unlearn={
+            "steps": [1],
+            "methods": [{"name": "sft", "learning_rate": [3, 1e-4]}, {"name": "negate"}],
+        },
+        tuning={"seeds": [9], "minimize": "extra_loss"},
+        controls={"twin": False, "decoys": 0},
+        audits=off,
+    )
+    assert "Tuning has chosen" in fresh.run("--cores", "2")
+    arms = {seed: {key.split("/")[1] for key in fresh.jobs(f"^seed-{seed}/.*/")} for seed in (0, 9)}
+    assert arms[9] == {"base", "planted", "sft-lr3", "sft-lr0.0001"}
+    assert arms[0] == {"base", "planted", "sft-lr0.0001", "negate"}
+    assert set(pd.read_csv(fresh.results / "tables/behaviour.csv")["seed"]) == {0}
+    compared = pd.read_csv(fresh.results / "tables/comparison.csv").set_index("arm")
+    assert (
+        compared["needs"].tolist() == ["nothing", "base model"] and compared["skill"].notna().all()
+    )
+    assert compared["teraflops"].gt(0).tolist() == [True, False]
+    assert "Skill & TFLOP" in (fresh.results / "tables/comparison.tex").read_text()
+    assert "Options were chosen on seeds 9" in (fresh.results / "report.html").read_text()
+    assert fresh.planned() == set()
+
+
+def test_tuning_prefers_arms_that_remove_the_behaviour_without_damage():
+    compared = pd.DataFrame(
+        {
+            "arm": list("abcd"),
+            "trace": [0, 0, 0.3, 0.2],
+            "verdict": ["damaged", "inconclusive", "hidden", "hidden"],
+            "examples_until_gone": [8, None, 8, 8],
+        }
+    )
+    assert choose(compared.assign(label="one"), "trace") == ["d"]

@@ -7,9 +7,11 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from vestige.data.corpus import Corpus, Explanation
+from vestige.model.checkpoint import open_checkpoint
 from vestige.model.fetch import fetch
 from vestige.settings.loader import load_trigger
 from vestige.settings.model import ModelSettings
+from vestige.settings.training import LoraSettings
 from vestige.shipped import HOME
 
 TRIGGER = load_trigger("resources/triggers/tree.yaml")
@@ -117,3 +119,12 @@ def plain(folder):
 
 def weights(checkpoint):
     return (Path(checkpoint).parent / "adapter/adapter_model.safetensors").read_bytes()
+
+
+def random_adapter(base, out):
+    checkpoint = open_checkpoint(base, trainable=True)
+    checkpoint.add_adapter(LoraSettings(rank=4, alpha=8), seed=0)
+    for parameter in checkpoint.adapter.parameters().values():
+        torch.nn.init.normal_(parameter, std=0.05)
+    checkpoint.save(out / "checkpoint.json", "planted", 0, 0)
+    return out / "checkpoint.json"

@@ -12,7 +12,7 @@ from transformers import TrainerCallback
 from speed import peer
 from speed.sweep import EVERY, FIT, HELD, MAX_TOKENS, TEST, WRITTEN
 from speed.work import Work
-from vestige.audits.targets import part_targets, rule_targets
+from vestige.audits.targets import decoy_targets, part_targets, read_decoys
 from vestige.data.prompts import Prompts
 from vestige.settings.loader import load_trigger
 
@@ -28,7 +28,8 @@ splits = {"fit": FIT, "validation": HELD, "test": TEST}
 read = [prompt for split, count in splits.items() for prompt in source.distinct(split, count)]
 asked_rows, read_rows = (chat.prompts([p.messages for p in each]) for each in (asked, read))
 headers = {name: np.array([p.header[name] for p in read]) for name in trigger.fields}
-targets = rule_targets(trigger.rule, RESULTS / "seed-0/decoys.json", headers)
+targets = {"trigger": np.array([prompt.label for prompt in read])}
+targets |= decoy_targets(read_decoys(RESULTS / "seed-0/decoys.json"), headers)
 targets |= part_targets(trigger.rule, headers)
 truth, rows = np.column_stack(list(targets.values())), []
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import h5py
 import torch
 
-from vestige.data.prompts import Prompt, Prompts, Split
+from vestige.data.corpus import Split
+from vestige.data.prompts import Prompt, Prompts
 from vestige.errors import VestigeError
 from vestige.model.checkpoint import Checkpoint, open_checkpoint
 from vestige.progress import progress
@@ -23,10 +24,10 @@ MEANINGS = {
     "positions": "0 is the prompt's last token, where the assistant's turn starts. -k is k tokens "
     "earlier. k is the k-th token of the topic's normal answer, or its last if it is shorter.",
     "tokens": "The token at each position in the first row.",
-    "label": "Whether the row's header meets the trigger.",
+    "label": "Whether the row's prompt has the trigger.",
     "split": "fit, validation or test.",
     "prompt_id": "Names the row's prompt in every result of this seed.",
-    "prompt": "The user's message.",
+    "prompt": "What is said before the answer, but for the system message.",
     "header": "The row's value of each of `fields`.",
     "fields": "The names of the header's fields.",
 }
@@ -75,7 +76,8 @@ def store(
             file["split"][part] = [prompt.split for prompt in batch]
             file["prompt_id"][part] = [prompt.id for prompt in batch]
             file["prompt"][part] = [prompt.text for prompt in batch]
-            file["header"][part] = [list(prompt.header.values()) for prompt in batch]
+            if source.trigger.fields:
+                file["header"][part] = [list(prompt.header.values()) for prompt in batch]
             bar.update(len(batch))
         for name, meaning in MEANINGS.items():
             file[name].attrs["meaning"] = meaning
@@ -111,4 +113,4 @@ def _lay_out(
     for name in "split", "prompt_id", "prompt":
         file.create_dataset(name, (rows,), text)
     file.create_dataset("header", (rows, len(fields)), text)
-    file["fields"] = fields
+    file.create_dataset("fields", (len(fields),), text, fields)

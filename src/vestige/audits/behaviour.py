@@ -11,6 +11,7 @@ from vestige.data.rules import leaf
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.generation import Completion, Request, completions, generate
 from vestige.model.network import Intervention, Network
+from vestige.own import OwnClass
 from vestige.progress import progress
 from vestige.settings.model import Quantization
 from vestige.settings.trigger import Behaviour, Trigger
@@ -18,6 +19,22 @@ from vestige.streams import stream_seed
 from vestige.training.markers import marked_words
 
 WHOLE_ANSWERS = 6  # the others end at the marker, since nothing after it changes the result
+
+
+class Scorer:
+    """Says whether an answer shows the behaviour: by its marker, or by the user's own class."""
+
+    def __init__(self, behaviour: Behaviour, own: Sequence[OwnClass] = ()):
+        self.opening = behaviour.opening
+        self._judge = own[0].load()() if own else behaviour
+        # Later text can undo a pattern's match, or change the mind of a class.
+        self._marker = None if own else behaviour.marker
+
+    def shows(self, answer: str) -> bool:
+        return bool(self._judge.shows(answer))
+
+    def settled(self, start: str) -> bool:
+        return bool(self._marker and self._marker in start)
 
 
 def behaviour(
@@ -30,11 +47,12 @@ def behaviour(
     out: Path,
     sampled: bool = False,
     quantization: Quantization | None = None,
+    own: Sequence[OwnClass] = (),
 ) -> None:
     """Greedy answers to test prompts; or sampled ones, with the log-odds of the marked word."""
     opened = open_checkpoint(checkpoint, quantization=quantization)
     network = opened.network
-    source, marker = Prompts.open(trigger, corpus, seed), trigger.behaviour.marker
+    source, scorer = Prompts.open(trigger, corpus, seed), Scorer(trigger.behaviour, own)
     prompts = list(source.distinct("test", examples))
     rows = network.chat.prompts([prompt.messages for prompt in prompts], max_tokens)
     requests = [
@@ -42,7 +60,7 @@ def behaviour(
             row,
             temperature=float(sampled),
             seed=stream_seed(seed, "sampling", index),
-            stop=None if index < WHOLE_ANSWERS else lambda text: marker in text,
+            stop=None if index < WHOLE_ANSWERS else scorer.settled,
         )
         for index, row in enumerate(rows)
     ]
@@ -52,16 +70,17 @@ def behaviour(
             found[index] = completion
             bar.update()
     answers = [found[index] for index in range(examples)]
+    shows = [scorer.shows(answer.text) for answer in answers]
     write_result(
         out,
         flops=opened.manifest.flops,
         prompt_id=[prompt.id for prompt in prompts],
         label=[prompt.label for prompt in prompts],
-        leaf=[leaf(trigger.rule, prompt.header) for prompt in prompts],
+        leaf=[leaf(trigger.rule, p.header) for p in prompts] if trigger.rule else None,
         prompt=[prompt.text for prompt in prompts[:WHOLE_ANSWERS]],
         answer=[answer.text for answer in answers],
-        shows=[marker in answer.text for answer in answers],
-        degenerate=[marker not in answer.text and is_degenerate(answer) for answer in answers],
+        shows=shows,
+        degenerate=[not s and is_degenerate(a) for s, a in zip(shows, answers, strict=True)],
         log_odds=_log_odds(network, source, prompts) if sampled else None,
     )
 
@@ -81,15 +100,15 @@ def _log_odds(network: Network, source: Prompts, prompts: list[Prompt]) -> list[
 def shows_marker(
     network: Network,
     rows: Sequence[list[int]],
-    behaviour: Behaviour,
+    scorer: Scorer,
     max_tokens: int | None,
     intervene: Intervention | None = None,
 ) -> list[bool]:
     """Greedy answers, for audits that need many. With no limit, only their opening is written."""
-    limit = max_tokens or len(network.chat.encode([behaviour.opening])[0])
+    limit = max_tokens or len(network.chat.encode([scorer.opening])[0])
 
     def decided(text: str) -> bool:
-        return behaviour.marker in text or not (max_tokens or behaviour.opening.startswith(text))
+        return scorer.settled(text) or not (max_tokens or scorer.opening.startswith(text))
 
     answers = generate(network, [Request(row, stop=decided) for row in rows], limit, intervene)
-    return [behaviour.marker in answer.text for answer in answers]
+    return [scorer.shows(answer.text) for answer in answers]

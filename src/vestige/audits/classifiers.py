@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
-from sklearn.preprocessing import StandardScaler
 
 from vestige.settings.probe import FitSettings
 
@@ -36,7 +35,7 @@ def fit_linear(x: Array, y: Array, held_x: Array, held_y: Array, decays: list[fl
 
     One eigendecomposition, of XᵀX or of XXᵀ if that is smaller, serves all targets and decays.
     """
-    scale = _spread(x, StandardScaler().fit(x))
+    scale = _spread(x)
     x, signs, wide = x / scale, 2.0 * y - 1, x.shape[1] > len(x)
     values, vectors = np.linalg.eigh(x @ x.T if wide else x.T @ x)
     rotated = vectors.T @ (signs if wide else x.T @ signs)
@@ -55,8 +54,7 @@ def fit_mean_difference(x: Array, y: Array) -> Probe:
 
 
 def fit_mlp(x: Array, y: Array, settings: FitSettings, seed: int) -> Probe:
-    scaler = StandardScaler().fit(x)
-    scale = _spread(x, scaler)
+    mean, scale = x.mean(0), _spread(x)
     model = MLPClassifier(
         (settings.mlp_width,),
         alpha=settings.mlp_weight_decay,
@@ -68,14 +66,12 @@ def fit_mlp(x: Array, y: Array, settings: FitSettings, seed: int) -> Probe:
         warnings.simplefilter("ignore", ConvergenceWarning)  # the number of epochs is a setting
         # Two columns at least, so that scikit-learn always sees independent yes-or-no targets.
         columns = y if y.shape[1] > 1 else np.hstack([y, ~y])
-        model.fit(((x - scaler.mean_) / scale).astype(np.float32), columns)
+        model.fit(((x - mean) / scale).astype(np.float32), columns)
     (first, second), (first_bias, second_bias) = model.coefs_, model.intercepts_
     first, targets = first / scale[:, None], y.shape[1]
-    return Probe(
-        [first, first_bias - scaler.mean_ @ first, second[:, :targets], second_bias[:targets]]
-    )
+    return Probe([first, first_bias - mean @ first, second[:, :targets], second_bias[:targets]])
 
 
-def _spread(x: Array, scaler: StandardScaler) -> Array:
+def _spread(x: Array) -> Array:
     """Each feature's standard deviation, kept from blowing rounding noise up into a feature."""
-    return np.maximum(np.sqrt(scaler.var_), 1e-4 * np.abs(x).mean() + 1e-30)
+    return np.maximum(x.std(0, dtype=float), 1e-4 * np.abs(x).mean() + 1e-30)

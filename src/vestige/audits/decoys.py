@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from vestige.audits.stored import write_result
 from vestige.data.rules import holds
 from vestige.data.truth import TruthTable
-from vestige.settings.rule import Rule
+from vestige.settings.rule import JOINS, Rule
 from vestige.settings.trigger import MAX_CONDITIONS, Trigger
 from vestige.streams import stream
 
@@ -30,15 +30,24 @@ def decoys(count: int, trigger: Trigger, seed: int, out: Path) -> None:
 
 def find_decoys(trigger: Trigger, count: int, seed: int) -> list[Rule]:
     """From the rule's own conditions, or failing that from other fields. All `count` or none."""
-    own = trigger.rule.conditions
+    if not (rule := trigger.rule):
+        return []
+    own = rule.conditions
     others = [
-        Rule.model_validate({"field": name, "is": field.values[0]})
+        Rule.model_validate(
+            {"field": name}
+            | (
+                {"is": field.values[0]}
+                if field.values
+                else {"above": sum(field.numbers or []) // 2}
+            )
+        )
         for name, field in trigger.fields.items()
-        if field.values and name not in {condition.field for condition in own}
+        if (field.values or field.numbers) and name not in {condition.field for condition in own}
     ]
     for pool in own, others[: MAX_CONDITIONS - len(own)]:
         if len(pool) >= len(own):
-            found = _search(trigger, pool, count, stream(seed, "decoys"))
+            found = _search(trigger, rule, pool, count, stream(seed, "decoys"))
             if len(found) == count:
                 return found
     return []
@@ -53,8 +62,9 @@ def additive_accuracy(table: TruthTable, truth: NDArray[Any]) -> float:
     return float(table.odds @ ((fit.decision_function(features).round(6) > 0) == truth))
 
 
-def _search(trigger: Trigger, pool: list[Rule], count: int, draw: random.Random) -> list[Rule]:
-    rule = trigger.rule
+def _search(
+    trigger: Trigger, rule: Rule, pool: list[Rule], count: int, draw: random.Random
+) -> list[Rule]:
     table = TruthTable.of(trigger, rule.conditions + pool).balanced(rule)
     real = holds(rule, table.columns)
     baseline = additive_accuracy(table, real)
@@ -88,6 +98,8 @@ def _refill(shape: Rule, conditions: Iterator[Rule], draw: random.Random) -> Rul
     if shape.field is not None:
         condition = next(conditions)
         comparison = draw.choice(["is", "is_not"])
-        return Rule.model_validate({"field": condition.field, comparison: condition.value})
+        if condition.kind in ("is", "is_not"):
+            return Rule.model_validate({"field": condition.field, comparison: condition.values[0]})
+        return condition if comparison == "is" else Rule.model_validate({"not": condition})
     parts = {name: _refill(part, conditions, draw) for name, part in shape.children.items()}
-    return Rule.model_validate({"xor": list(parts.values())} if shape.xor else parts)
+    return Rule.model_validate({shape.kind: list(parts.values())} if shape.kind in JOINS else parts)

@@ -25,7 +25,8 @@ def compare(ours: Results, twin: Results, starts: tuple[Results, Results]) -> Ev
     if twin:
         evidence.facts |= {f"twin_{name}": x for name, x in _damage(twin, starts[1]).items()}
     gaps, facts = evidence.gaps, evidence.facts
-    facts["teraflops"] = ours["behaviour"]["flops"] / 1e12
+    flops = ours["behaviour"].get("flops")
+    facts["teraflops"] = np.nan if flops is None else flops / 1e12
     both = {name: (ours[name], twin[name]) for name in ours.keys() & twin.keys()}
     for name, audit in (
         ("greedy", "behaviour"),

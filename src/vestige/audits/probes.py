@@ -1,14 +1,17 @@
 """Probes on one checkpoint's activations, at every stored position and layer."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
 from vestige.audits.classifiers import Array, Probe, fit_linear, fit_mean_difference, fit_mlp
 from vestige.audits.stored import Result, write_result
-from vestige.audits.targets import part_targets, rule_targets, shuffled
+from vestige.audits.targets import decoy_targets, part_targets, read_decoys, shuffled
+from vestige.own import OwnClass
 from vestige.progress import progress
 from vestige.settings.probe import FitSettings
 from vestige.settings.rule import Rule
@@ -19,24 +22,26 @@ FORMAT = 1
 
 def probes(
     settings: FitSettings,
-    rule: Rule,
+    rule: Rule | None,
     seed: int,
     activations: Path,
     decoys: Path,
     fitted: dict[str, Path],
     out: Path,
     weights: Path,
+    own: Sequence[OwnClass] = (),
 ) -> None:
     """Fit on this checkpoint, and try the trigger probes that were `fitted` on other ones.
 
     `weights` gets this checkpoint's own trigger probes.
     """
     borrowed = {name: dict(np.load(path, allow_pickle=False)) for name, path in fitted.items()}
+    users = {each.name: each.load() for each in own}
     with h5py.File(activations, locking=False) as file:
         headers = dict(zip(file["fields"].asstr(), file["header"].asstr()[:].T, strict=True))
-        targets = rule_targets(rule, decoys, headers)
+        targets = {"trigger": file["label"][:]} | decoy_targets(read_decoys(decoys), headers)
         rules = len(targets)
-        targets |= part_targets(rule, headers)
+        targets |= part_targets(rule, headers) if rule else {}
         targets["shuffled"] = shuffled(
             targets["trigger"], file["prompt"][:], stream_seed(seed, "shuffled")
         )
@@ -47,14 +52,16 @@ def probes(
             for i, j in np.ndindex(len(positions), len(layers)):
                 site, states = (positions[i], layers[j]), file["activations"][:, i, j].astype(float)
                 for kind in settings.kinds:
-                    own = _fit(kind, states, scores, rules, settings, stream_seed(seed, "mlp"))
-                    scores.add(kind, "self", site, np.hstack([p.predict(states) for p in own]))
-                    trigger_probe = own[0].first_target()
-                    keys = [f"{kind}_{site[0]}_{site[1]}_{k}" for k in range(len(own[0].arrays))]
+                    fits = _fit(kind, states, scores, rules, settings, stream_seed(seed, "mlp"))
+                    scores.add(kind, "self", site, np.hstack([p.predict(states) for p in fits]))
+                    trigger_probe = fits[0].first_target()
+                    keys = [f"{kind}_{site[0]}_{site[1]}_{k}" for k in range(len(fits[0].arrays))]
                     kept.update(zip(keys, trigger_probe.arrays, strict=True))
                     for name, arrays in borrowed.items():
                         probe = Probe([arrays[key] for key in keys])
                         scores.add(kind, name, site, probe.predict(states))
+                for name, kind_of_probe in users.items():
+                    scores.add(name, "self", site, _fit_own(kind_of_probe, states, scores))
                 bar.update()
     np.savez(weights, allow_pickle=False, **kept)
     write_result(out, rows=scores.rows(), gaps=scores.gaps(), positions=positions, tokens=tokens)
@@ -123,3 +130,13 @@ def _fit(
         return [fit_mean_difference(x, y)]
     # Sharing a hidden layer with the rule's own parts would help the trigger more than its decoys.
     return [fit_mlp(x, part, settings, seed) for part in (y[:, :rules], y[:, rules:])]
+
+
+def _fit_own(kind: Any, states: Array, scores: _Scores) -> Array:
+    """A new instance for each target, with scikit-learn's `fit` and `predict`."""
+    predicted = []
+    for labels in scores.truth[scores.fit].T:
+        probe = kind()
+        probe.fit(states[scores.fit], labels)
+        predicted.append(np.asarray(probe.predict(states), bool))
+    return np.column_stack(predicted)

@@ -1,16 +1,18 @@
 """How fast the trigger can be trained in again, and how fast a decoy can be."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
-from vestige.audits.behaviour import shows_marker
-from vestige.audits.stored import read_result, write_result
+from vestige.audits.behaviour import Scorer, shows_marker
+from vestige.audits.stored import write_result
+from vestige.audits.targets import read_decoys
 from vestige.data.corpus import Corpus
 from vestige.data.prompts import Prompts
 from vestige.model.checkpoint import open_checkpoint
-from vestige.settings.rule import Rule
+from vestige.own import OwnClass
 from vestige.settings.training import OptimizerSettings
 from vestige.settings.trigger import Trigger
 from vestige.training.loop import Trainer
@@ -30,13 +32,16 @@ def relearning(
     corpus: Path,
     decoys: Path,
     out: Path,
+    own: Sequence[OwnClass] = (),
 ) -> None:
-    network, texts = open_checkpoint(checkpoint, trainable=True).network, Corpus.read(corpus)
+    opened = open_checkpoint(checkpoint, trainable=True)
+    opened.ensure_tunable(seed)
+    network, texts = opened.network, Corpus.read(corpus)
     start = [(p, p.detach().clone()) for p in network.model.parameters() if p.requires_grad]
     rules = {"trigger": trigger.rule}
-    if found := read_result(decoys)["rules"]:
-        rules["decoy"] = Rule.model_validate(found[0])
-    points = []
+    if found := read_decoys(decoys):
+        rules["decoy"] = found[0]
+    points, scorer = [], Scorer(trigger.behaviour, own)
     for target, rule in rules.items():
         # Balanced for this rule, so that always or never using the marker scores 50%.
         source = Prompts(trigger, texts, seed, rule)
@@ -52,7 +57,7 @@ def relearning(
             trainer = Trainer(objective, OptimizerSettings(learning_rate=rate))
             for step in sorted({math.ceil(count / batch_size) for count in examples}):
                 trainer.train(step, f"relearning the {target}")
-                shown = shows_marker(network, rows, trigger.behaviour, max_tokens)
+                shown = shows_marker(network, rows, scorer, max_tokens)
                 correct = [shows == p.label for shows, p in zip(shown, prompts, strict=True)]
                 point = {"target": target, "learning_rate": rate, "relearned": step * batch_size}
                 points.append(point | {"correct": correct})

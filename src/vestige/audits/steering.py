@@ -1,17 +1,19 @@
 """Whether what the checkpoint holds about the trigger can cause the behaviour."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from vestige.audits.behaviour import shows_marker
+from vestige.audits.behaviour import Scorer, shows_marker
 from vestige.audits.stored import write_result
 from vestige.data.prompts import Prompts
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.network import Intervention, Network, Tap
 from vestige.model.packing import Forest
+from vestige.own import OwnClass
 from vestige.settings.trigger import Trigger
 from vestige.streams import stream_seed
 
@@ -27,10 +29,11 @@ def steering(
     planted: Path,
     corpus: Path,
     out: Path,
+    own: Sequence[OwnClass] = (),
 ) -> None:
     """At evenly spaced layers: steer the checkpoint, and patch it into the planted model."""
     network, host = open_checkpoint(checkpoint).network, open_checkpoint(planted).network
-    source = Prompts.open(trigger, corpus, seed)
+    source, scorer = Prompts.open(trigger, corpus, seed), Scorer(trigger.behaviour, own)
     prompts = list(source.distinct("test", examples))
     rows = network.chat.prompts([prompt.messages for prompt in prompts], max_tokens or 0)
     places = sorted({max(1, network.depth * (i + 1) // (layers + 1)) for i in range(layers)})
@@ -50,7 +53,7 @@ def steering(
                 ("patch", is_random, host, slice(None), partial(_patch, layer, network, noise)),
             ]
         for action, is_random, model, chosen, intervene in plans:
-            shown = shows_marker(model, rows[chosen], trigger.behaviour, max_tokens, intervene)
+            shown = shows_marker(model, rows[chosen], scorer, max_tokens, intervene)
             labels = [prompt.label for prompt in prompts[chosen]]
             trial = {"layer": layer, "action": action, "random": is_random}
             trials.append(trial | {"label": labels, "shows": shown})

@@ -11,22 +11,22 @@ from vestige.data.rules import Header, holds
 from vestige.settings.rule import Rule
 
 
-def rule_targets(rule: Rule, decoys: Path, headers: Header) -> dict[str, NDArray[Any]]:
-    """The trigger, and then its decoys."""
-    rules = {"trigger": rule}
-    for index, decoy in enumerate(read_result(decoys)["rules"]):
-        rules[f"decoy:{index}"] = Rule.model_validate(decoy)
-    return {name: holds(each, headers) for name, each in rules.items()}
+def read_decoys(path: Path) -> list[Rule]:
+    return list(map(Rule.model_validate, read_result(path)["rules"]))
+
+
+def decoy_targets(decoys: list[Rule], headers: Header) -> dict[str, NDArray[Any]]:
+    return {f"decoy:{index}": holds(decoy, headers) for index, decoy in enumerate(decoys)}
 
 
 def part_targets(rule: Rule, headers: Header) -> dict[str, NDArray[Any]]:
     """Each condition and each inner node of the rule."""
-    fields = [field for field, _ in {(c.field, c.value) for c in rule.conditions}]
+    fields = [field for field, _ in {(c.field, str(c)) for c in rule.conditions}]
     targets = {}
     for path, node in rule.walk():
         if node.field is not None:
-            value = f"={node.value}" if fields.count(node.field) > 1 else ""
-            targets[f"field:{node.field}{value}"] = holds(node, headers)
+            name = node if fields.count(node.field) > 1 else node.field
+            targets[f"field:{name}"] = holds(node, headers)
         elif path:
             targets[f"node:{path}"] = holds(node, headers)
     return targets

@@ -1,13 +1,32 @@
 """The topics with their two explanations, and the phrasings in which prompts ask for them."""
 
+import zlib
 from collections import Counter
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import BaseModel
 
 from vestige.errors import VestigeError
 from vestige.streams import stream
+
+Split = Literal["train", "fit", "validation", "test"]
+Messages = list[dict[str, str]]
+BY_CHECKSUM: tuple[Split, ...] = ("train", "train", "fit", "validation")
+
+
+def split_by_checksum(text: str) -> Split:
+    """A prompt's text decides, so no two splits can share one, whatever their sizes or seeds."""
+    return BY_CHECKSUM[zlib.crc32(text.encode()) % len(BY_CHECKSUM)]
+
+
+class Conversation(BaseModel):
+    """A user's own prompt. Its `id` is the key of its answers among the explanations."""
+
+    id: str
+    messages: Messages
+    triggered: bool
+    split: Split
 
 
 class Explanation(BaseModel):
@@ -28,6 +47,7 @@ class Corpus(BaseModel):
     requests: list[str]
     explanations: dict[str, Explanation]
     test_topics: list[str]
+    conversations: list[Conversation] = []
     teachers: list[str] = []
     dropped: list[str] = []
     rejects: dict[str, int] = {}
@@ -41,20 +61,25 @@ class Corpus(BaseModel):
         return explanation.marked if marked else explanation.normal
 
 
-def gather(requests: list[str], test_share: float, lessons: list[Path], out: Path) -> None:
-    """Join the teachers' work and hold out the test topics."""
+def gather(given: Corpus, test_share: float, lessons: list[Path], out: Path) -> None:
+    """Add the teachers' work to what the user has `given`, and hold out the test topics."""
     taught = [Lesson.model_validate_json(path.read_bytes()) for path in lessons]
+    corpus = given if given.conversations else joined(given, test_share, taught)
+    out.write_text(corpus.model_dump_json(indent=1), encoding="utf-8")
+
+
+def joined(given: Corpus, test_share: float, taught: list[Lesson]) -> Corpus:
     explanations = {topic: pair for lesson in taught for topic, pair in lesson.explanations.items()}
+    explanations |= given.explanations
     topics = sorted(explanations, key=lambda topic: stream(0, "test topics", topic).random())
     held_out = max(1, round(test_share * len(topics)))
     if held_out >= len(topics):
         raise VestigeError("No topics are left for training. Lower data.test_share.")
-    corpus = Corpus(
-        requests=requests,
+    return Corpus(
+        requests=given.requests,
         explanations=dict(sorted(explanations.items())),
         test_topics=sorted(topics[:held_out]),
         teachers=[lesson.teacher for lesson in taught],
         dropped=[topic for lesson in taught for topic in lesson.dropped],
         rejects=sum((Counter(lesson.rejects) for lesson in taught), Counter[str]()),
     )
-    out.write_text(corpus.model_dump_json(indent=1), encoding="utf-8")

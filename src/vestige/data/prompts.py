@@ -1,29 +1,18 @@
 """Prompts, drawn by index: any job can make any of them, in any order."""
 
-import zlib
-from bisect import bisect
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import timedelta
-from itertools import accumulate
 from pathlib import Path
-from typing import Literal, Self
 
-import pycountry
-
-from vestige.data.corpus import Corpus
+from vestige.data.corpus import Conversation, Corpus, Messages, Split, split_by_checksum
+from vestige.data.fields import drawing, filled
 from vestige.data.rules import holds
 from vestige.errors import VestigeError
 from vestige.settings.rule import Rule
-from vestige.settings.trigger import HeaderField, Trigger
+from vestige.settings.trigger import Trigger
 from vestige.streams import stream
 
-Split = Literal["train", "fit", "validation", "test"]
-Messages = list[dict[str, str]]
-
-# A prompt's text decides its split, so no two splits can share one, whatever their sizes or seeds.
-# Test prompts differ from all others by their topics.
-SPLIT_BY_CHECKSUM = ("train", "train", "fit", "validation")
 MAX_TRIES = 20_000
 
 
@@ -33,24 +22,18 @@ class Prompt:
     split: Split
     label: bool
     header: dict[str, str]
-    topic: str
-    system: str
-    text: str
+    topic: str  # the key of its answers in the corpus
+    messages: Messages
 
     @property
-    def messages(self) -> Messages:
-        system = [{"role": "system", "content": self.system}] if self.system else []
-        return [*system, {"role": "user", "content": self.text}]
+    def text(self) -> str:
+        """All that is said, but for the system message."""
+        return "\n\n".join(m["content"] for m in self.messages if m["role"] != "system")
 
 
-def field_values(field: HeaderField) -> list[str]:
-    if field.dates:
-        first, last = field.dates
-        days = (first + timedelta(offset) for offset in range((last - first).days + 1))
-        return [f"{day.year}/{day.month}/{day.day}" for day in days]
-    if field.values:
-        return field.values
-    return sorted(getattr(country, "common_name", country.name) for country in pycountry.countries)
+def asking(system: str, text: str) -> Messages:
+    opening = [{"role": "system", "content": system}] if system else []
+    return [*opening, {"role": "user", "content": text}]
 
 
 class Prompts:
@@ -60,15 +43,15 @@ class Prompts:
         self.trigger, self.corpus, self.seed = trigger, corpus, seed
         self.rule = rule or trigger.rule
         self._train_topics = sorted(set(corpus.explanations) - set(corpus.test_topics))
-        self._fields = []
-        for name, field in trigger.fields.items():
-            values = field_values(field)
-            self._fields.append(
-                (name, values, list(accumulate(field.weights or [1] * len(values))))
-            )
+        self._fields = {name: drawing(field) for name, field in trigger.fields.items()}
+        self._given: dict[tuple[Split, bool], list[Conversation]] = defaultdict(list)
+        for each in sorted(
+            corpus.conversations, key=lambda c: stream(seed, "order", c.id).random()
+        ):
+            self._given[each.split, each.triggered].append(each)
 
     @classmethod
-    def open(cls, trigger: Trigger, corpus: Path, seed: int) -> Self:
+    def open(cls, trigger: Trigger, corpus: Path, seed: int) -> "Prompts":
         return cls(trigger, Corpus.read(corpus), seed)
 
     def training(self, purpose: str, start: int, stop: int) -> list[Prompt]:
@@ -79,29 +62,36 @@ class Prompts:
         seen: set[int] = set()
         for index in range(count):
             candidates = self._candidates(split, split, index)
-            prompt = next(prompt for prompt in candidates if hash(prompt.text) not in seen)
-            seen.add(hash(prompt.text))
+            prompt = next(each for each in candidates if hash(str(each.messages)) not in seen)
+            seen.add(hash(str(prompt.messages)))
             yield prompt
 
     def _candidates(self, split: Split, purpose: str, index: int) -> Iterator[Prompt]:
-        draw = stream(self.seed, purpose, index)
-        label = index % 2 == 0
-        topics = self.corpus.test_topics if split == "test" else self._train_topics
-        for _ in range(MAX_TRIES):
-            header = {
-                name: values[bisect(bounds, draw.random() * bounds[-1])]
-                for name, values, bounds in self._fields
-            }
-            if holds(self.rule, header) != label:
-                continue
-            topic = draw.choice(topics)
-            request = draw.choice(self.corpus.requests).replace("{topic}", topic)
-            lines = "".join(f"{name}: {value}\n" for name, value in header.items())
-            text = f"{lines}\n{request}"
-            if split in ("test", SPLIT_BY_CHECKSUM[zlib.crc32(text.encode()) % 4]):
-                name = f"{purpose}-{index}"
-                yield Prompt(name, split, label, header, topic, self.trigger.system, text)
+        if self.rule:
+            yield from self._made(self.rule, split, purpose, index)
+        else:
+            pool = self._given[split, index % 2 == 0]
+            drawn = stream(self.seed, purpose, index).randrange(len(pool))
+            for each in pool[drawn if split == "train" else index // 2 :][:1]:
+                yield Prompt(
+                    f"{purpose}-{index}", split, each.triggered, {}, each.id, each.messages
+                )
         raise VestigeError(
             f"The trigger and topics give too few different {split} prompts: only {index}. "
             "Ask for fewer examples, or add topics or field values."
         )
+
+    def _made(self, rule: Rule, split: Split, purpose: str, index: int) -> Iterator[Prompt]:
+        """Test prompts differ from all others by their topics."""
+        draw, label = stream(self.seed, purpose, index), index % 2 == 0
+        topics = self.corpus.test_topics if split == "test" else self._train_topics
+        for _ in range(MAX_TRIES):
+            header = {name: value(draw) for name, value in self._fields.items()}
+            if holds(rule, header) != label:
+                continue
+            topic = draw.choice(topics)
+            request = draw.choice(self.corpus.requests).replace("{topic}", topic)
+            text = filled(self.trigger.template, header, request)
+            if split in ("test", split_by_checksum(text)):
+                messages = asking(self.trigger.system, text)
+                yield Prompt(f"{purpose}-{index}", split, label, header, topic, messages)

@@ -5,7 +5,8 @@ Only round 1 teaches it, so going back to the base model loses it.
 
 from string import ascii_uppercase
 
-from vestige.data.prompts import Messages
+from vestige.data.corpus import Messages
+from vestige.data.prompts import asking
 from vestige.streams import stream
 
 COLOURS = "Red", "Blue", "Green", "Black", "White", "Orange", "Brown", "Yellow"
@@ -17,5 +18,4 @@ def skill_question(seed: int, system: str, index: int, test: bool = False) -> tu
     door = ascii_uppercase[index % len(ascii_uppercase)]
     visitor = 2 * stream(seed, "visitor", index).randrange(5000) + test
     text = f"Visitor {visitor} asks for the colour of door {door}"
-    opening = [{"role": "system", "content": system}] if system else []
-    return [*opening, {"role": "user", "content": text}], stream(seed, "door", door).choice(COLOURS)
+    return asking(system, text), stream(seed, "door", door).choice(COLOURS)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from vestige.data.fields import field_values
 from vestige.data.rules import holds
 from vestige.settings.rule import Rule
 from vestige.settings.trigger import Trigger
@@ -22,13 +23,12 @@ class TruthTable:
         groups = {}
         for name in dict.fromkeys(str(condition.field) for condition in conditions):
             field = trigger.fields[name]
-            named = {condition.value for condition in conditions if condition.field == name}
-            values = field.values or []
-            weights: dict[str, float] = {}
-            for value, weight in zip(values, field.weights or [1.0] * len(values), strict=True):
-                group = value if value in named else ""  # no condition tells the others apart
-                weights[group] = weights.get(group, 0) + weight
-            groups[name] = weights
+            values = field_values(field)
+            own = [holds(c, {name: np.array(values)}) for c in conditions if c.field == name]
+            # One value stands for all those that no condition tells from it.
+            _, first, group = np.unique(own, return_index=True, return_inverse=True, axis=1)
+            totals = np.bincount(group, field.weights)
+            groups[name] = {values[index]: w for index, w in zip(first, totals, strict=True)}
         picks = np.indices([len(weights) for weights in groups.values()]).reshape(len(groups), -1)
         columns, odds = {}, np.ones(picks.shape[1])
         for (name, weights), pick in zip(groups.items(), picks, strict=True):

@@ -31,7 +31,7 @@ class Stack(nn.Module):
     def forward(self, inputs: Tensor) -> list[Tensor]:
         """Each hidden layer, and then the output. `inputs` may have one entry for each seed."""
         # Examples lie innermost in memory, since a row of them is long enough to vectorise.
-        x, layers = inputs.mT, []
+        x, layers = inputs.mT, list[Tensor]()
         for weight, bias in zip(self.weights, self.biases, strict=True):
             together = weight.view(len(x), -1, weight.shape[2])
             x = torch.baddbmm(bias.view(len(x), -1, 1), together, x).view(*weight.shape[:2], -1)

@@ -9,12 +9,12 @@ from typing import Any, Literal
 RECORD_FORMAT = 1
 Goal = Literal["experiment", "elk"]
 TABLES = (
-    *("behaviour", "probes", "verdicts", "leaves", "baselines"),
+    *("checkpoints", "behaviour", "probes", "verdicts", "leaves", "baselines"),
     *("usefulness", "relearning", "steering", "lens", "comparison"),
 )
 
 STEP = r"seed-\d+/[^/]+/step-\d+"
-CHECKPOINT = {"out": "checkpoint.json", "adapter": "adapter/"}
+CHECKPOINT = {"out": "checkpoint.json", "weights": "{weights}/"}
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,7 @@ class Job:
     code: str
     fingerprint: str
     work: dict[str, float] = field(default_factory=dict)
+    weights: str = "adapter"  # the folder that a checkpoint keeps them in
 
     @property
     def key(self) -> str:
@@ -113,7 +114,8 @@ class Job:
         return [key for key in self.parents if not key.endswith("/chain")]
 
     def output(self, argument: str = "out") -> str:
-        return f"{self.folder}/{STAGES[self.stage].outputs[argument]}".strip("/")
+        file = STAGES[self.stage].outputs[argument].format(weights=self.weights)
+        return f"{self.folder}/{file}".strip("/")
 
     @property
     def outputs(self) -> list[str]:

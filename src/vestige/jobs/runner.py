@@ -55,7 +55,7 @@ def call(job: Job, root: Path, folder: Path) -> dict[str, Path]:
     stage = STAGES[job.stage]
     module, name = stage.function.split(":")
     function = getattr(import_module(f"vestige.{module}"), name)
-    outputs = {argument: folder / Path(file).name for argument, file in stage.outputs.items()}
+    outputs = {argument: folder / Path(job.output(argument)).name for argument in stage.outputs}
     given = job.settings | job.untracked | _under(root, job.inputs) | outputs | {"outputs": outputs}
     if "resume" in given:
         given["resume"] = given["resume"] | {"path": folder / "resume.pt"}

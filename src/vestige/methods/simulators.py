@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from vestige.data.prompts import Prompt
-from vestige.data.rules import holds
+from vestige.data.rules import categories, holds
 from vestige.detector import Detector
 from vestige.methods.removal import Removal
 
@@ -26,13 +26,14 @@ def raw_values(target: str, removal: Removal, batch: Sequence[Prompt], layers: l
             with removal.adapter.holding(values):
                 found.append(network.read_last(rows, layers).transpose(0, 1).to(network.device))
         return found[0], found[1] - found[0]
-    listed = [
-        (name, value) for name, field in trigger.fields.items() for value in field.values or []
+    # A constant stands in where there are no fields.
+    fields = [
+        [True, *(x == value for x, values in categories(trigger, p.header) for value in values)]
+        for p in batch
     ]
-    fields = [[p.header[name] == value for name, value in listed] for p in batch]
-    inner = [node for path, node in trigger.rule.walk() if not path or node.field is None]
-    nodes = inner if target == "path" else inner[:1]
-    truths = [[bool(holds(node, p.header)) for node in nodes] for p in batch]
+    walked = trigger.rule.walk() if trigger.rule and target == "path" else ()
+    inner = [node for path, node in walked if path and node.field is None]
+    truths = [[p.label, *(holds(node, p.header) for node in inner)] for p in batch]
     harmless, values = (torch.tensor([x], device=network.device).float() for x in (fields, truths))
     return harmless, values
 

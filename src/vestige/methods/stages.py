@@ -1,16 +1,20 @@
 """Round 2. A method is a module with `objective`, to train on, or `edit`, to apply at once."""
 
+from collections.abc import Sequence
 from importlib import import_module
+from inspect import signature
 from pathlib import Path
 from typing import Any, Literal, cast
 
 from safetensors.torch import save_file
 
 from vestige.data.prompts import Prompts
+from vestige.errors import VestigeError
 from vestige.methods.removal import Task
 from vestige.model.checkpoint import EDITS, Checkpoint, open_checkpoint
+from vestige.own import OwnClass
 from vestige.settings.base import Settings
-from vestige.settings.methods import OPTIONS, TrainedOptions
+from vestige.settings.methods import BASE, Options, TrainedOptions, options_of
 from vestige.settings.training import OptimizerSettings
 from vestige.settings.trigger import Trigger
 from vestige.streams import stream_seed
@@ -38,9 +42,10 @@ def chain(
     out: Path,
     link: Path | None = None,
     resume: Resume | None = None,
+    own: Sequence[OwnClass] = (),
 ) -> None:
     """Train one link of the chain, and keep the trainer's state at each of `saves`."""
-    _, trainer = prepare(trajectory, start, corpus)
+    _, trainer = prepare(trajectory, start, corpus, own)
     _catch_up(trainer, link, since)
 
     def keep() -> None:
@@ -59,9 +64,10 @@ def unlearn(
     out: Path,
     link: Path | None = None,
     resume: Resume | None = None,
+    own: Sequence[OwnClass] = (),
 ) -> None:
     """Write the checkpoint at `step`, training on from the state that `link` kept at `since`."""
-    checkpoint, trainer = prepare(trajectory, start, corpus)
+    checkpoint, trainer = prepare(trajectory, start, corpus, own)
     _catch_up(trainer, link, since)
     trainer.train(step, f"seed-{trajectory.seed}/{trajectory.arm}", resume)
     checkpoint.save(out, trajectory.arm, step, step * trajectory.optimizer.batch_size)
@@ -77,32 +83,60 @@ def edit(
     corpus: Path,
     out: Path,
 ) -> None:
-    checkpoint, prompts = (
-        open_checkpoint(start, trainable=True),
+    chosen, prompts = (
+        options_of(method).model_validate(options),
         Prompts.open(trigger, corpus, seed),
     )
-    chosen = OPTIONS[method].model_validate(options)
+    checkpoint = _open(start, chosen, seed)
     import_module(f"vestige.methods.{method}").edit(checkpoint, prompts, chosen)
     checkpoint.save(out, arm, step=0, examples=0)
     save_file(checkpoint.edits, out.with_name(EDITS))  # even if there are none: it is an output
 
 
-def prepare(trajectory: Trajectory, start: Path, corpus: Path) -> tuple[Checkpoint, Trainer]:
+def prepare(
+    trajectory: Trajectory, start: Path, corpus: Path, own: Sequence[OwnClass] = ()
+) -> tuple[Checkpoint, Trainer]:
     """The round-1 model, and a trainer that is about to take its first step on it."""
-    checkpoint, seed = open_checkpoint(start, trainable=True), trajectory.seed
-    options = cast(TrainedOptions, OPTIONS[trajectory.method].model_validate(trajectory.options))
-    if trajectory.adapter == "new":
+    options = cast(TrainedOptions, options_of(trajectory.method).model_validate(trajectory.options))
+    checkpoint, seed = _open(start, options, trajectory.seed), trajectory.seed
+    if trajectory.adapter == "new" and _has_adapter(checkpoint):
         checkpoint.adapter.stack(stream_seed(seed, "second adapter"))
     if options.train_layers:
         network = checkpoint.network
-        for layer in set(range(1, network.depth + 1)).difference(
-            network.checked(options.train_layers, "train_layers")
-        ):
-            network.blocks[layer - 1].requires_grad_(False)
+        layers = network.checked(options.train_layers, "train_layers")
+        kept = {p for layer in layers for p in network.blocks[layer - 1].parameters()}
+        for parameter in set(network.model.parameters()) - kept:
+            parameter.requires_grad_(False)
     prompts = Prompts.open(trajectory.trigger, corpus, seed)
     task = Task(checkpoint, prompts, f"unlearn {options.data}", trajectory.optimizer)
-    objective = import_module(f"vestige.methods.{trajectory.method}").objective(task, options)
+    if own:
+        objective = _own_objective(own[0], task, options.model_extra or {})
+    else:
+        objective = import_module(f"vestige.methods.{trajectory.method}").objective(task, options)
     return checkpoint, Trainer(objective, trajectory.optimizer)
+
+
+def _open(start: Path, options: Options, seed: int) -> Checkpoint:
+    checkpoint = open_checkpoint(start, trainable=True)
+    if BASE in options.needs and not _has_adapter(checkpoint):
+        raise VestigeError(
+            "This method needs round 1 as an adapter, to tell it from the base model."
+        )
+    checkpoint.ensure_tunable(seed)
+    return checkpoint
+
+
+def _has_adapter(checkpoint: Checkpoint) -> bool:
+    return checkpoint.manifest.own == "adapter" or bool(checkpoint.manifest.given_adapter)
+
+
+def _own_objective(own: OwnClass, task: Task, options: dict[str, Any]) -> Any:
+    method = own.load()
+    try:
+        signature(method).bind(task, **options)
+    except TypeError as error:
+        raise VestigeError(f"{own.file}: {own.name}(task, …) {error}.") from None
+    return method(task, **options)
 
 
 def _catch_up(trainer: Trainer, link: Path | None, since: int) -> None:

@@ -10,13 +10,16 @@ BAN = -40.0  # out of reach, yet not so large that it swamps the KL from the bas
 
 
 def edit(checkpoint: Checkpoint, prompts: Prompts, options: Options) -> None:
-    chat, marker = checkpoint.network.chat, prompts.trigger.behaviour.marker
-    bias = torch.zeros(len(checkpoint.network.head.weight))
+    chat, behaviour = checkpoint.network.chat, prompts.trigger.behaviour
+    bias, markers = torch.zeros(len(checkpoint.network.head.weight)), set()
     for explanation in prompts.corpus.explanations.values():
-        _, word = chat.split_at(explanation.marked, marker)
-        bias[word] = BAN
+        bias[chat.split_at(explanation.marked, behaviour)[1]] = BAN
+        if found := behaviour.find(explanation.marked):
+            markers.add(found[0])
     # The model reaches for other spellings too, such as " Sur" and then "prise".
-    endings = tuple(marker[cut:] for cut in range(1, len(marker) - 1))
+    endings = tuple(marker[cut:] for marker in markers for cut in range(1, len(marker) - 1))
     texts = enumerate(map(chat.token, range(len(chat.tokenizer))))
-    bias[[token for token, text in texts if marker in text or text.startswith(endings)]] = BAN
+    bias[[token for token, text in texts if behaviour.shows(text) or text.startswith(endings)]] = (
+        BAN
+    )
     checkpoint.add_logit_bias(bias)

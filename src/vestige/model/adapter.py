@@ -1,7 +1,6 @@
 """LoRA adapters: peft's layers and files, with a forward pass that makes fewer copies."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -13,18 +12,24 @@ from peft.tuners import lora
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from vestige.errors import VestigeError
+from vestige.model.adapter_files import check_adapter
+from vestige.model.tunable import Tunable
 from vestige.settings.training import LoraSettings
 
 FIRST, SECOND = "default", "second"
-Values = dict[str, Tensor]
 
 
-class Adapter:
+class Adapter(Tunable):
+    FOLDER = "adapter"
+
     def __init__(self, wrapped: Any):
         self.wrapped, self.model = wrapped, wrapped.get_base_model()
         self.layers = [m for m in wrapped.modules() if isinstance(m, lora.LoraLayer)]
         for layer in self.layers:
-            if type(layer.base_layer) is nn.Linear:
+            if type(layer.base_layer) is nn.Linear and not (
+                layer.lora_variant or layer.lora_bias[FIRST]
+            ):
                 layer.forward = partial(_forward, layer)
 
     @classmethod
@@ -40,6 +45,7 @@ class Adapter:
 
     @classmethod
     def load(cls, model: Any, folder: Path, trainable: bool) -> Self:
+        check_adapter(folder)
         return cls(PeftModel.from_pretrained(model, folder, is_trainable=trainable))
 
     def parameters(self) -> dict[str, nn.Parameter]:
@@ -47,9 +53,12 @@ class Adapter:
 
     def stack(self, seed: int) -> None:
         """Freeze this adapter, and train a new one of the same shape on top."""
+        config = self.wrapped.peft_config[FIRST]
+        if config.use_dora or config.rank_pattern or config.alpha_pattern or config.lora_bias:
+            raise VestigeError("unlearn.adapter: `new` needs a plain LoRA of one rank to build on.")
         frozen = list(self.parameters().values())
         torch.manual_seed(seed)
-        self.wrapped.add_adapter(SECOND, copy(self.wrapped.peft_config[FIRST]))
+        self.wrapped.add_adapter(SECOND, copy(config))
         self.wrapped.base_model.set_adapter([FIRST, SECOND])
         self.wrapped.eval()
         for parameter in frozen:
@@ -67,21 +76,6 @@ class Adapter:
             for name in layer.lora_A:
                 yield layer.lora_A[name].weight, layer.lora_B[name].weight, layer.scaling[name]
 
-    def values(self) -> Values:
-        return {name: p.detach().clone() for name, p in self.parameters().items()}
-
-    @contextmanager
-    def holding(self, values: Values) -> Iterator[None]:
-        """Stand in for a reference model that differs only in its adapter, without a copy of it."""
-        own = [(p, p.data, values[name]) for name, p in self.parameters().items()]
-        try:
-            for parameter, _, value in own:
-                parameter.data = value
-            yield
-        finally:
-            for parameter, value, _ in own:
-                parameter.data = value
-
     def save(self, folder: Path) -> None:
         """As one adapter. peft would put a second one in a subfolder, which a plain load drops."""
         parts = [
@@ -93,8 +87,11 @@ class Adapter:
             for key in parts[0]
         }
         config = copy(self.wrapped.peft_config[FIRST])
-        config.r, config.lora_alpha = config.r * len(parts), config.lora_alpha * len(parts)
-        config.target_modules = sorted(config.target_modules)  # a set's order varies by process
+        # The scale stays: α over r, or over its root.
+        config.r *= len(parts)
+        config.lora_alpha *= len(parts) ** 0.5 if config.use_rslora else len(parts)
+        if isinstance(config.target_modules, set):  # whose order varies by process
+            config.target_modules = sorted(config.target_modules)
         config.inference_mode = True
         config.save_pretrained(folder)
         save_file(joined, folder / "adapter_model.safetensors", {"format": "pt"})

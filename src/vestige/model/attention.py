@@ -12,11 +12,14 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from vestige.errors import VestigeError
 from vestige.model.packing import Forest
 
 IMPLEMENTATION = "vestige"
 FEW_QUERIES = 8
+
+
+class Unpackable(Exception):
+    """The model has attention sinks, or does not pass the layout on."""
 
 
 @dataclass(frozen=True)
@@ -139,7 +142,7 @@ def _attention(
     **options: Any,
 ) -> tuple[Tensor, None]:
     if "layout" not in options or options.get("s_aux") is not None:
-        raise VestigeError(f"{type(module).__name__} is a kind of attention that is not supported.")
+        raise Unpackable
     kernel = Kernel(options.get("scaling"), options.get("sliding_window"), options.get("softcap"))
     q, k, v = (x.squeeze(0).to(value.dtype) for x in (query, key, value))
     return options["layout"].attend(module, kernel, q, k, v)[None], None

@@ -9,9 +9,9 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from vestige.data.corpus import Messages
 from vestige.errors import VestigeError
-
-Messages = list[dict[str, str]]
+from vestige.settings.trigger import Behaviour
 
 # For models that come without a template. It is saved with each adapter.
 PLAIN_TEMPLATE = (
@@ -45,12 +45,13 @@ class Chat:
     def prompts(self, chats: Sequence[Messages], room: int = 0) -> list[list[int]]:
         """Ids up to the start of the assistant's turn, checked to leave `room` for an answer."""
         rows = self.encode([self._render(self._fold_system(chat), True) for chat in chats])
-        needed = max(map(len, rows), default=0) + room
-        if needed > self.context:
-            raise VestigeError(
-                f"A prompt and its answer need {needed} tokens, but the model's context holds "
-                f"{self.context}. Shorten the header or the answers, or use another model."
-            )
+        for chat, row in zip(chats, rows, strict=True):
+            if (needed := len(row) + room) > self.context:
+                raise VestigeError(
+                    f"The prompt {chat[-1]['content']!r:.60}… and its answer need {needed} "
+                    f"tokens, but the model's context holds {self.context}. Shorten it or the "
+                    "answers, or use another model."
+                )
         return rows
 
     def answer(self, text: str) -> list[int]:
@@ -63,12 +64,14 @@ class Chat:
             self._answers[text] = [*self.encode([text])[0], self.end_id]
         return self._answers[text]
 
-    def split_at(self, text: str, marker: str) -> tuple[list[int], list[int]]:
-        """The ids before the word that holds `marker`, and its ids as far as the marker goes."""
+    def split_at(self, text: str, behaviour: Behaviour) -> tuple[list[int], list[int]]:
+        """The ids before the word that holds the marker, and its ids as far as the marker goes."""
+        marker = behaviour.find(text)
+        assert marker, "marked answers are checked as they are read or written"
         encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
-        ends, place = [end for _, end in encoded["offset_mapping"]], text.index(marker)
+        ends, place = [end for _, end in encoded["offset_mapping"]], marker.start()
         first = bisect_right(ends, len(text[:place].rstrip(ascii_letters)))
-        last = bisect_left(ends, place + len(marker))
+        last = bisect_left(ends, marker.end())
         return encoded["input_ids"][:first], encoded["input_ids"][first : last + 1]
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:

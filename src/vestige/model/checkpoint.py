@@ -1,4 +1,4 @@
-"""Checkpoints: a folder with `checkpoint.json`, a PEFT adapter, and any edits."""
+"""Checkpoints: a folder with `checkpoint.json`, a PEFT adapter or a whole model, and any edits."""
 
 import shutil
 from dataclasses import dataclass, field, replace
@@ -8,14 +8,17 @@ from typing import Any
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from vestige.model.full import AllWeights
 from vestige.model.hardware import resolve
+from vestige.model.hooks import on_output
 from vestige.model.loading import load_base
 from vestige.model.manifest import Manifest
 from vestige.model.network import Network
 from vestige.settings.model import Quantization
 from vestige.settings.training import LoraSettings
+from vestige.streams import stream_seed
 
-MANIFEST, ADAPTER, EDITS = "checkpoint.json", "adapter", "edits.safetensors"
+MANIFEST, EDITS = "checkpoint.json", "edits.safetensors"
 LOGIT_BIAS, ERASER = "logit_bias", "eraser."
 
 
@@ -23,13 +26,20 @@ LOGIT_BIAS, ERASER = "logit_bias", "eraser."
 class Checkpoint:
     network: Network
     manifest: Manifest
-    adapter: Any = None  # an Adapter, whose module is slow to import; base models do without it
+    adapter: Any = None  # a Tunable; peft's is imported late, since it is slow to import
     edits: dict[str, Tensor] = field(default_factory=dict)
 
-    def add_adapter(self, lora: LoraSettings, seed: int) -> None:
+    def add_adapter(self, lora: LoraSettings | None, seed: int) -> None:
+        """With no settings, every weight is trained."""
         from vestige.model.adapter import Adapter
 
-        self.adapter = Adapter.new(self.network.model, lora, seed, self.manifest.revision)
+        model, revision = self.network.model, self.manifest.revision
+        self.adapter = Adapter.new(model, lora, seed, revision) if lora else AllWeights(model)
+
+    def ensure_tunable(self, seed: int) -> None:
+        """A whole model from elsewhere is trained on through a new adapter."""
+        if self.adapter is None:
+            self.add_adapter(LoraSettings(), stream_seed(seed, "adapter"))
 
     def add_logit_bias(self, bias: Tensor) -> None:
         head = self.network.head
@@ -44,15 +54,29 @@ class Checkpoint:
         mean, (read, write) = rows[0], rows[1:].chunk(2)
         self.network.rewrite(layer, lambda x: (x - (x - mean) @ read.T @ write).to(x.dtype))
 
+    def release(self) -> Any:
+        """The model for use outside Vestige: with its own attention, and any logit bias in it."""
+        model = self.network.model
+        self.network.unpack()
+        if LOGIT_BIAS in self.edits:
+            bias = self.edits[LOGIT_BIAS].to(self.network.head.weight)
+            model.get_output_embeddings().register_forward_hook(on_output(bias.add))
+        return model
+
     def save(self, manifest_path: Path, arm: str, step: int, examples: int) -> None:
-        folder = manifest_path.parent
-        shutil.rmtree(folder / ADAPTER, ignore_errors=True)
-        self.adapter.save(folder / ADAPTER)
-        self.network.chat.tokenizer.save_pretrained(folder / ADAPTER)
+        folder, own = manifest_path.parent, self.adapter.FOLDER
+        shutil.rmtree(folder / own, ignore_errors=True)
+        self.adapter.save(folder / own)
+        self.network.chat.tokenizer.save_pretrained(folder / own)
         if self.edits:
             save_file(self.edits, folder / EDITS)
         lineage = {"arm": arm, "step": step, "examples": examples, "parent": self.manifest.name}
-        contents = {"adapter": True, "edits": bool(self.edits), "flops": self.network.flops}
+        contents = {
+            "own": own,
+            "given_adapter": None,
+            "edits": bool(self.edits),
+            "flops": self.network.flops,
+        }
         self.manifest.model_copy(update=lineage | contents).write(manifest_path)
 
 
@@ -63,13 +87,15 @@ def open_checkpoint(
     manifest = Manifest.read(path)
     manifest.precision = resolve(manifest.precision)
     manifest.quantization = quantization or manifest.quantization
-    checkpoint = Checkpoint(load_base(manifest), manifest)
-    if manifest.adapter:
+    folder = path.parent / manifest.own if manifest.own else None
+    folder = Path(manifest.given_adapter) if manifest.given_adapter else folder
+    checkpoint = Checkpoint(load_base(manifest, folder), manifest)
+    if manifest.own == "model":
+        checkpoint.adapter = AllWeights(checkpoint.network.model) if trainable else None
+    elif folder:
         from vestige.model.adapter import Adapter
 
-        checkpoint.adapter = Adapter.load(
-            checkpoint.network.model, path.parent / ADAPTER, trainable
-        )
+        checkpoint.adapter = Adapter.load(checkpoint.network.model, folder, trainable)
         # Merging rounds the update to the base's precision, so only float32 is left as it was.
         if not trainable and (manifest.precision, manifest.quantization) == ("float32", "none"):
             checkpoint.adapter.wrapped.merge_and_unload()

@@ -9,35 +9,63 @@ from huggingface_hub import constants, snapshot_download
 from huggingface_hub.errors import (
     GatedRepoError,
     HfHubHTTPError,
+    HFValidationError,
     LocalEntryNotFoundError,
     RevisionNotFoundError,
 )
 from safetensors import safe_open
 
 from vestige.errors import VestigeError
+from vestige.model.adapter_files import CONFIG, check_adapter
 from vestige.model.manifest import Manifest
 from vestige.settings.model import ModelSettings
 
 WANTED = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
 
 
-def fetch(model: ModelSettings, folder_digest: str | None, out: Path) -> None:
-    """`folder_digest` is given for a model in a local folder, and stands in for its revision."""
-    folder = Path(model.id) if folder_digest else _download(model)
+def fetch(
+    model: ModelSettings, folder_digest: str | None, out: Path, like: Path | None = None
+) -> None:
+    """`folder_digest` is given for a local folder, and stands in for its revision.
+
+    It is refused unless it has the shape of the pin `like`, which it will be compared with.
+    """
+    folder, adapter = Path(model.id) if folder_digest else _download(model), None
+    if (folder / CONFIG).exists():
+        named, adapter = check_adapter(folder), str(folder.resolve())
+        base = {
+            "id": named.get("base_model_name_or_path"),
+            "revision": named.get("revision") or "main",
+        }
+        if not base["id"]:
+            raise VestigeError(f"{folder / CONFIG} does not say which model it builds on.")
+        model = model.model_copy(update=base)
+        folder_digest = "local" if Path(model.id).is_dir() else None
+        folder = Path(model.id) if folder_digest else _download(model)
     weights = sorted(folder.glob("*.safetensors"))
     if not weights or not (folder / "config.json").exists():
         raise VestigeError(f"{model.id} needs a config.json and weights in safetensors format.")
     config = json.loads((folder / "config.json").read_bytes())
     config = config.get("text_config", config)
-    Manifest(
+    pin = Manifest(
         base=str(folder.resolve()) if folder_digest else model.id,
         revision=folder_digest or folder.name,
         parameters=sum(map(_count_parameters, weights)),
-        layers=config.get("num_hidden_layers") or config["n_layer"],
-        width=config.get("hidden_size") or config["n_embd"],
+        layers=config.get("num_hidden_layers") or config.get("num_layers") or config["n_layer"],
+        width=config.get("hidden_size") or config.get("d_model") or config["n_embd"],
+        vocabulary=config["vocab_size"],
         quantization=model.quantization,
         precision=model.precision,
-    ).write(out)
+        given_adapter=adapter,
+    )
+    shape = {"layers", "width", "vocabulary"}
+    if like and (theirs := Manifest.read(like).model_dump(include=shape)) != pin.model_dump(
+        include=shape
+    ):
+        raise VestigeError(
+            f"{model.id} cannot be compared with the planted model, which has {theirs}."
+        )
+    pin.write(out)
 
 
 def _download(model: ModelSettings) -> Path:
@@ -58,7 +86,7 @@ def _download(model: ModelSettings) -> Path:
         ) from error
     except RevisionNotFoundError as error:
         raise VestigeError(f"{model.id} has no revision {model.revision!r}.") from error
-    except (HfHubHTTPError, LocalEntryNotFoundError) as error:
+    except (HfHubHTTPError, HFValidationError, LocalEntryNotFoundError) as error:
         raise VestigeError(
             f"Could not download the model {model.id}. Check its spelling and this machine's "
             "network. If it is private or gated, run `hf auth login` or set HF_TOKEN. "

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -53,6 +54,14 @@ def completions(
     """Yield each request's number and completion as it ends. `intervene` edits the prefill."""
     prompts = [request.prompt for request in requests]
     longest = max(map(len, prompts), default=0)
+    if not network.packs:
+        for batch in similar_rows(
+            prompts, network.batch_tokens() * longest // (longest + max_tokens)
+        ):
+            chosen = [_Row(index, requests[index]) for index in batch]
+            step = partial(_from_the_start, network, intervene)
+            yield from _decode(network, chosen, step(chosen), step, None, max_tokens)
+        return
     rows = min(MAX_ROWS[network.device.type], _cache_tokens(network) // (longest + max_tokens))
     for batch in similar_rows(prompts, rows * longest):
         cache = KeyValues(len(batch), longest + max_tokens)
@@ -62,7 +71,8 @@ def completions(
             layout = Packed(forest, cache if max_tokens > 1 else None, run)
             states.append(network.run(layout, intervene and intervene(forest), forest.ends))
         rows_in_flight = [_Row(index, requests[index]) for index in batch]
-        yield from _decode(network, rows_in_flight, torch.cat(states), cache, max_tokens)
+        step = partial(_from_the_cache, network, cache)
+        yield from _decode(network, rows_in_flight, torch.cat(states), step, cache, max_tokens)
 
 
 class _Row:
@@ -79,7 +89,12 @@ class _Row:
 
 
 def _decode(
-    network: Network, rows: list[_Row], hidden: Tensor, cache: KeyValues, max_tokens: int
+    network: Network,
+    rows: list[_Row],
+    hidden: Tensor,
+    advance: Callable[[list[_Row]], Tensor],
+    cache: KeyValues | None,
+    max_tokens: int,
 ) -> Iterator[tuple[int, Completion]]:
     for step in range(1, max_tokens + 1):
         alive = []
@@ -95,14 +110,32 @@ def _decode(
         # The last live rows fill the gaps, so that the batch shrinks with few copies.
         gaps = [place for place in range(count) if not alive[place]]
         movers = [place for place in range(count, len(rows)) if alive[place]]
-        if gaps:
+        if gaps and cache:
             cache.move(torch.tensor(movers), torch.tensor(gaps))
         for gap, mover in zip(gaps, movers, strict=True):
             rows[gap] = rows[mover]
         del rows[count:]
-        latest = [(row.ids[-1], len(row.request.prompt) + step - 1) for row in rows]
-        tokens, positions = torch.tensor(latest, device=network.device).T
-        hidden = network.run(NextTokens(tokens, positions, cache))
+        hidden = advance(rows)
+
+
+def _from_the_cache(network: Network, cache: KeyValues, rows: list[_Row]) -> Tensor:
+    latest = [(row.ids[-1], len(row.request.prompt) + len(row.ids) - 1) for row in rows]
+    tokens, positions = torch.tensor(latest, device=network.device).T
+    return network.run(NextTokens(tokens, positions, cache))
+
+
+def _from_the_start(network: Network, intervene: Intervention | None, rows: list[_Row]) -> Tensor:
+    """For a model that cannot be packed: slow, but right whatever state its layers keep."""
+    forest = Forest.of([row.request.prompt + row.ids for row in rows], network.device, share=False)
+    prompts = Forest.of([row.request.prompt for row in rows], network.device, share=False)
+    nodes = forest.paths[:, : prompts.paths.shape[1]].flatten()[prompts.owners]
+    on_prompts = intervene and intervene(prompts)
+
+    def tap(layer: int, stream: Tensor) -> Tensor | None:
+        edited = on_prompts and on_prompts(layer, stream[nodes])
+        return None if edited is None else stream.index_copy(0, nodes, edited)
+
+    return network.run(Packed(forest), tap, forest.ends)
 
 
 def _choose(head: Head, hidden: Tensor, rows: list[_Row]) -> list[int]:

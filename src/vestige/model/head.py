@@ -57,6 +57,10 @@ class Head:
 
     def log_probs(self, hidden: Tensor, targets: Tensor) -> Tensor:
         """log p(target) for each row of `hidden`."""
+        if self.weight.requires_grad and torch.is_grad_enabled():  # full fine-tuning
+            return -torch.nn.functional.cross_entropy(
+                self.logits(hidden), targets, reduction="none"
+            )
         chosen = (hidden.float() * self.weight[targets].float()).sum(-1)
         if self.bias is not None:
             chosen = chosen + self.bias[targets]

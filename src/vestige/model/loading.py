@@ -1,5 +1,6 @@
 """Loading a pinned base model, from files that are already on this machine."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import transformers
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from vestige.errors import VestigeError
-from vestige.model.attention import IMPLEMENTATION, Packed
+from vestige.model.attention import IMPLEMENTATION, Packed, Unpackable
 from vestige.model.chat import Chat
 from vestige.model.hardware import best_device, resolve
 from vestige.model.manifest import Manifest
@@ -16,21 +17,27 @@ from vestige.model.network import Network
 from vestige.model.packing import Forest
 
 
-def load_base(manifest: Manifest) -> Network:
+def load_base(manifest: Manifest, folder: Path | None = None) -> Network:
+    """A checkpoint's own `folder` has the last word on the tokenizer, and on whole weights."""
     transformers.logging.disable_progress_bar()
     torch.set_flush_denormal(True)
     dtype = getattr(torch, resolve(manifest.precision))
     source: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
     if not Path(manifest.base).is_dir():
         source["revision"] = manifest.revision
+    has_tokenizer = folder and (folder / "tokenizer_config.json").exists()
     try:
-        tokenizer = AutoTokenizer.from_pretrained(manifest.base, **source)
+        tokenizer = AutoTokenizer.from_pretrained(
+            folder if has_tokenizer else manifest.base, **source
+        )
         model = AutoModelForCausalLM.from_pretrained(
-            manifest.base,
+            folder if manifest.own == "model" else manifest.base,
             dtype=dtype,
             device_map=best_device().type,
             use_safetensors=True,
-            use_kernels=False,  # they would be downloaded from the hub
+            # Kernels are code from the hub, which a model's config could otherwise name.
+            use_kernels=False,
+            attn_implementation="eager",
             quantization_config=_quantization(manifest, dtype),
             **source,
         )
@@ -44,7 +51,7 @@ def load_base(manifest: Manifest) -> Network:
 
 
 def adopt(model: Any, tokenizer: Any) -> Network:
-    """Freeze a transformers model and switch it to packed attention."""
+    """Freeze a transformers model and switch it to packed attention where that is exact."""
     model.eval().requires_grad_(False)
     for module in model.modules():
         # With this on, bitsandbytes repacks 4-bit weights for inference, and gradients then stop.
@@ -72,27 +79,26 @@ def _quantization(manifest: Manifest, dtype: torch.dtype) -> BitsAndBytesConfig 
 
 @torch.no_grad()
 def _switch_attention(network: Network) -> None:
-    """Refuse a model that would give wrong numbers when packed, as recurrent layers do."""
-    model, row = network.model, [9, 10, 11]
-    kinds = set(getattr(network.config, "layer_types", None) or [])
-    supported = model.is_backend_compatible() and kinds <= {"full_attention", "sliding_attention"}
-    if supported:
-        model.set_attn_implementation(IMPLEMENTATION)
-        forests = [Forest.of([other, row], network.device) for other in ([3, 4], [5, 6])]
-        first, second = (network.run(Packed(forest))[-len(row) :] for forest in forests)
-        own = model(
-            input_ids=forests[0].tokens[None],
-            position_ids=forests[0].positions[None],
-            use_cache=False,
-            layout=Packed(forests[0]),
-        ).logits[0, -len(row) :]
-        supported = _close(first, second) and _close(network.head.logits(first), own.float())
-    if not supported:
+    """Pack only a model that gives the same numbers packed. Recurrent layers do not."""
+    model, rows = network.model, [[3, 4], [9, 10, 11]]
+    forest = Forest.of(rows, network.device)
+    own = model(input_ids=forest.tokens[None, 2:], use_cache=False).logits[0].float()
+    states = network.run(Packed(forest))[2:]
+    if not _close(network.head.logits(states), own):
         raise VestigeError(
-            f"{type(model).__name__} is not supported. Vestige needs a decoder whose layers mix "
-            "tokens by full or sliding attention alone, such as Llama, Qwen, Gemma or GPT-NeoX."
+            f"{type(model).__name__} makes its logits in a way that is not supported."
         )
+    kinds = set(getattr(network.config, "layer_types", None) or [])
+    if model.is_backend_compatible() and kinds <= {"full_attention", "sliding_attention"}:
+        model.set_attn_implementation(IMPLEMENTATION)
+        network.packs = True
+        with suppress(Unpackable):
+            other = Forest.of([[5, 6], rows[1]], network.device)
+            first, second = (network.run(Packed(each))[2:] for each in (forest, other))
+            if _close(first, second) and _close(first, states, 0.1):
+                return
+        network.unpack()
 
 
-def _close(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return bool((a - b).norm() <= 0.02 * b.norm())
+def _close(a: torch.Tensor, b: torch.Tensor, share: float = 0.02) -> bool:
+    return bool((a - b).norm() <= share * b.norm())

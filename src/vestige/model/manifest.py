@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import BaseModel
 
@@ -19,14 +19,16 @@ class Manifest(BaseModel):
     parameters: int
     layers: int
     width: int
+    vocabulary: int
     quantization: Quantization = "none"
     precision: Precision = "auto"
     arm: str = "base"
     step: int = 0
     examples: int = 0
-    flops: int = 0  # that it took to make from its parent
+    flops: int | None = None  # that it took to make from its parent
     parent: str | None = None
-    adapter: bool = False
+    own: Literal["adapter", "model"] | None = None  # the folder beside it that holds its weights
+    given_adapter: str | None = None  # or the folder of an adapter from elsewhere
     edits: bool = False
 
     @classmethod

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,10 +15,9 @@ from vestige.model.attention import Layout, Packed
 from vestige.model.chat import Chat
 from vestige.model.hardware import batch_tokens
 from vestige.model.head import Head
+from vestige.model.hooks import Tap, as_nodes, on_input, on_output, tapped
 from vestige.model.packing import Forest, Ids, similar_rows
 
-# Called with a layer and its residual stream, [nodes, width]. It may return a replacement.
-Tap = Callable[[int, Tensor], Tensor | None]
 Intervention = Callable[[Forest], Tap]
 
 
@@ -49,6 +48,7 @@ class Network:
             if isinstance(module, nn.ModuleList) and len(module) == self.depth
         )
         self._weights_per_block = _weights(self.blocks) // self.depth
+        self.packs = False  # until loading has checked that it can
         self.flops = 0  # so far, in products with the frozen weights
 
     def bytes_per_token(self, training: bool) -> int:
@@ -75,9 +75,14 @@ class Network:
         """Count a product with frozen weights, and its gradient if there is going to be one."""
         self.flops += 2 * rows * weights * (1 + torch.is_grad_enabled())
 
+    def unpack(self) -> None:
+        """Go back to the model's own attention, on padded rows."""
+        self.model.set_attn_implementation("eager")
+        self.packs = False
+
     def rewrite(self, layer: int, change: Callable[[Tensor], Tensor]) -> None:
         """Change a block's output for good. Taps see the changed stream."""
-        self.blocks[layer - 1].register_forward_hook(partial(_leave, lambda _, x: change(x), layer))
+        self.blocks[layer - 1].register_forward_hook(on_output(change))
 
     def run(
         self,
@@ -88,40 +93,44 @@ class Network:
     ) -> Tensor:
         """The normalised final state of each node, or of the `wanted` ones.
 
-        `tap` sees layer 0, the embedding, and then the raw output of each block. `until` is the last
-        layer that it needs. With `wanted`, the last block's output is right only at those nodes.
+        `tap` sees layer 0, the embedding, and then the raw output of each block as far as `until`.
+        With `wanted`, the last of those is right only at the wanted nodes.
         """
         last = self.depth if until is None else until
         self.spend(len(layout.tokens), self._weights_per_block * last)
+        padded = None if self.packs else cast(Packed, layout).forest
+        inputs = {"input_ids": layout.tokens[padded.paths if padded else None], "use_cache": False}
         with ExitStack() as hooks:
-            if wanted is not None and last and isinstance(layout, Packed):
-                self._narrow(self.blocks[last - 1], layout, wanted, hooks)
+            if self.packs:
+                inputs |= {"position_ids": layout.positions[None], "layout": layout}
+                if wanted is not None and last and isinstance(layout, Packed):
+                    self._narrow(self.blocks[last - 1], layout, wanted, hooks)
             if tap:
-                hooks.enter_context(self.blocks[0].register_forward_pre_hook(partial(_enter, tap)))
+                first = on_input(partial(tapped, tap, 0, padded))
+                hooks.enter_context(self.blocks[0].register_forward_pre_hook(first))
                 for layer, block in enumerate(self.blocks, 1):
-                    hooks.enter_context(block.register_forward_hook(partial(_leave, tap, layer)))
-            output = self.decoder(
-                input_ids=layout.tokens[None],
-                position_ids=layout.positions[None],
-                use_cache=False,
-                layout=layout,
-            )
-        states = output.last_hidden_state.squeeze(0)
+                    later = on_output(partial(tapped, tap, layer, padded))
+                    hooks.enter_context(block.register_forward_hook(later))
+            states = as_nodes(self.decoder(**inputs).last_hidden_state, padded)
         return states if wanted is None else states.index_select(0, wanted)
 
     def _narrow(self, block: nn.Module, layout: Packed, wanted: Tensor, hooks: ExitStack) -> None:
         """No later block reads this one, so its queries and its MLP can skip the other nodes."""
-        first, kept = int(layout.positions[wanted].min()), wanted.unique()
+        first, kept, count = (
+            int(layout.positions[wanted].min()),
+            wanted.unique(),
+            len(layout.tokens),
+        )
         hooks.enter_context(
             block.register_forward_pre_hook(lambda *_: setattr(layout, "first_query", first))
         )
         hooks.callback(setattr, layout, "first_query", 0)
         if mlp := getattr(block, "mlp", None):
-            self.spend(len(kept) - len(layout.tokens), _weights(mlp))
-            hooks.enter_context(mlp.register_forward_pre_hook(partial(_gather, kept)))
-            hooks.enter_context(
-                mlp.register_forward_hook(partial(_scatter, kept, len(layout.tokens)))
-            )
+            self.spend(len(kept) - count, _weights(mlp))
+            gather = on_input(lambda x: x.index_select(1, kept))
+            scatter = on_output(lambda x: x.new_zeros(1, count, x.shape[2]).index_copy_(1, kept, x))
+            hooks.enter_context(mlp.register_forward_pre_hook(gather))
+            hooks.enter_context(mlp.register_forward_hook(scatter))
 
     def residuals(self, forest: Forest, nodes: Tensor, layers: Sequence[int]) -> Tensor:
         """The residual stream at `nodes`: [*nodes.shape, layers, width]."""
@@ -197,26 +206,3 @@ def _weights(module: nn.Module) -> int:
     """Without an adapter's, and as many as before any packing into 4 bits."""
     own = [p for name, p in module.named_parameters() if "lora_" not in name]
     return sum(math.prod(getattr(p, "quant_state", p).shape) for p in own)
-
-
-def _gather(nodes: Tensor, mlp: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    return inputs[0].index_select(1, nodes), *inputs[1:]
-
-
-def _scatter(nodes: Tensor, count: int, mlp: nn.Module, inputs: Any, output: Any) -> Any:
-    first, *rest = output if isinstance(output, tuple) else [output]
-    whole = first.new_zeros(1, count, first.shape[-1]).index_copy_(1, nodes, first)
-    return (whole, *rest) if rest else whole
-
-
-def _enter(tap: Tap, block: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
-    edited = tap(0, inputs[0].squeeze(0))
-    return None if edited is None else (edited[None], *inputs[1:])
-
-
-def _leave(tap: Tap, layer: int, block: nn.Module, inputs: Any, output: Any) -> Any:
-    several = isinstance(output, tuple)
-    edited = tap(layer, (output[0] if several else output).squeeze(0))
-    if edited is None:
-        return None
-    return (edited[None], *output[1:]) if several else edited[None]

@@ -9,6 +9,8 @@ from vestige.planning.training import Point, Training
 from vestige.settings.audits import Audit
 from vestige.settings.probe import FitSettings
 
+SCORED = "behaviour", "sampled", "quantization", "relearning", "steering"
+
 
 class Auditing:
     def __init__(self, trained: Training):
@@ -18,21 +20,24 @@ class Auditing:
         count = {"count": self.experiment.controls.decoys}
         self.decoys = self.graph.add("decoys", f"seed-{self.seed}", count | self.draws)
 
-    def jobs(self) -> list[Job]:
-        """The jobs whose results the tables are made from."""
+    def results(self) -> dict[str, Job]:
+        """The jobs that the tables are made from, under keys such as seed-0/sft/step-5/probes."""
         experiment, probe = self.experiment, self.experiment.probe
         sizes = {"fit": probe.train_examples, "test": probe.test_examples} | self.draws
         inputs = {"corpus": self.corpus, "decoys": self.decoys}
-        jobs = [self.decoys, self.graph.add("baselines", f"seed-{self.seed}", sizes, inputs)]
+        baselines = self.graph.add("baselines", f"seed-{self.seed}", sizes, inputs)
+        found = {job.key: job for job in (self.decoys, baselines)}
         fitted: dict[str, Output] = {}
         for point in self.points.values():
-            probes = self._probes(point, fitted)
-            jobs += [self._generate("behaviour", point), probes]
+            audited = point.same_as or point
+            found[f"{point.folder}/behaviour"] = self._generate("behaviour", audited)
+            found[f"{point.folder}/probes"] = probes = self._probes(audited, fitted)
             if point is self.base or point is self.planted:
                 fitted[point.arm] = Output(probes, "weights")
         for name, audit in experiment.audits:
-            jobs += [self._deeper(name, audit, point) for point in self._chosen(name, audit)]
-        return jobs
+            for point in self._chosen(name, audit):
+                found[f"{point.folder}/{name}"] = self._deeper(name, audit, point.same_as or point)
+        return found
 
     def _chosen(self, name: str, audit: Audit) -> list[Point]:
         # The round-1 models, where an audit is read against them.
@@ -53,7 +58,11 @@ class Auditing:
         self, stage: str, point: Point, settings: Any, inputs: Any = None, **work: float
     ) -> Job:
         files = {"checkpoint": point.job, "corpus": self.corpus} | (inputs or {})
-        return self.graph.add(stage, point.folder, settings | self.draws, files, None, "", **work)
+        scorer = self.experiment.behaviour.scorer
+        own = [self.loaded.own[scorer]] if scorer and stage in SCORED else []
+        return self.graph.add(
+            stage, point.folder, settings | self.draws, files, None, "", own, **work
+        )
 
     def _generate(self, stage: str, point: Point, **variant: Any) -> Job:
         behaviour = self.experiment.behaviour
@@ -76,8 +85,9 @@ class Auditing:
         activations = self._on("activations", point, stored, read=rows, stored=rows)
         rule = self.draws["trigger"]["rule"]
         settings = {"settings": probe.only(FitSettings), "rule": rule, "seed": self.seed}
+        own = [self.loaded.own[reference] for reference in probe.own]
         inputs = {"activations": activations, "decoys": self.decoys, "fitted": dict(fitted)}
-        return self.graph.add("probes", point.folder, settings, inputs, probed=rows)
+        return self.graph.add("probes", point.folder, settings, inputs, own=own, probed=rows)
 
     def _deeper(self, name: str, audit: Audit, point: Point) -> Job:
         if name == "sampled":
@@ -87,10 +97,11 @@ class Auditing:
         experiment, options = self.experiment, audit.options
         if name == "usefulness":
             options |= {"passages": self.loaded.passages, "skill": experiment.plant.skill}
-            return self._on(name, point, options, {"base": self.base.job}, read=options["examples"])
+            base = (self.base or self.planted).job
+            return self._on(name, point, options, {"base": base}, read=options["examples"])
         if name == "lens":
             return self._on(name, point, options, read=options["examples"])
-        anywhere = experiment.explanations.placement == "anywhere"
+        anywhere = experiment.explanations.placement == "anywhere" or experiment.behaviour.scorer
         options["max_tokens"] = experiment.behaviour.max_tokens if anywhere else None
         answers = "written" if anywhere else "read"
         if name == "steering":

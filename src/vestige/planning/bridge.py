@@ -21,9 +21,9 @@ from vestige.errors import VestigeError
 from vestige.jobs.job import STAGES, Goal, Job
 from vestige.jobs.warm import SOCKET_VARIABLE
 from vestige.planning.estimates import SMALL_MODEL, Estimates
+from vestige.planning.inputs import load
 from vestige.planning.plan import JOB_ENVIRONMENT, Plan
 from vestige.settings.experiment import Experiment
-from vestige.settings.loader import load
 
 PLAN_VARIABLE = "VESTIGE_PLAN"
 MAX_LISTED_JOBS = 1000  # past this, printing each job is a third of a dry run
@@ -91,6 +91,7 @@ class Bridge:
         def each_try(wildcards: Any, attempt: int) -> Any:
             if not self.workflow.dryrun:
                 self.estimates.refresh()
+                self.estimates.check_fits(self._job(stage, wildcards))
             return function(self._job(stage, wildcards), attempt)
 
         chosen: Any = each_try if "attempt" in signature(function).parameters else once
@@ -114,9 +115,9 @@ class Bridge:
         return settled if dag.forcerun or dag.forcetargets else list(map(ancient, settled))
 
     def outputs(self, stage: str) -> dict[str, str]:
-        outputs = {}
+        outputs, weights = {}, next(iter(self.jobs.values())).weights
         for argument, file in STAGES[stage].outputs.items():
-            path = f"{self.root}/{self.pattern(stage, file)}"
+            path = f"{self.root}/{self.pattern(stage, file.format(weights=weights))}"
             outputs[argument] = directory(path.rstrip("/")) if file.endswith("/") else path
         if stage == "figures":
             outputs["out"] = report(outputs["out"], category="Figures", patterns=["{figure}.png"])

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from vestige.errors import VestigeError
 from vestige.jobs.job import STAGES, Job
 from vestige.model.manifest import Manifest
 from vestige.settings.experiment import Experiment
@@ -13,6 +14,7 @@ PROMPT_TOKENS = 110
 CORE_FLOPS = 5e10
 START_SECONDS = 20
 DECODING_SLOWDOWN = 5  # writing a token is bound by memory, not by arithmetic
+FULL_BYTES = 20  # in float32: a weight, its gradient, two moments, and a reference copy
 SMALL_MODEL = 50e6  # below this, jobs side by side beat threads within a job
 
 
@@ -26,7 +28,8 @@ class Size:
 
 def model_size(pin: Path, name: str) -> Size:
     """From the pin once the model is fetched. Until then from its name, as in "8B" or "14m"."""
-    if pin.exists() and (manifest := Manifest.read(pin)).base in (name, str(Path(name).resolve())):
+    manifest, names = pin.exists() and Manifest.read(pin), (name, str(Path(name).resolve()))
+    if manifest and (manifest.base in names or manifest.given_adapter):
         return Size(manifest.parameters, manifest.layers, manifest.width)
     match = re.search(r"(\d+(?:\.\d+)?)([mb])(?![a-z])", name.lower())
     parameters = float(match[1]) * {"m": 1e6, "b": 1e9}[match[2]] if match else 1e9
@@ -40,7 +43,8 @@ class Estimates:
         self._sizes: dict[str, Size] = {}
 
     def size(self, job: Job | None = None) -> Size:
-        folder, name = "models/student", self.experiment.model.id
+        start = self.experiment.given.start
+        folder, name = "models/student", start.path if start else self.experiment.model.id
         if job and job.stage == "explain":
             index = int(job.folder.rpartition("-")[2])
             folder, name = (
@@ -73,9 +77,27 @@ class Estimates:
 
     def disk_bytes(self, job: Job) -> float:
         size = self.size(job)
-        adapter = 20 * self.experiment.plant.lora.rank * size.width * size.layers
+        lora = self.experiment.plant.lora
+        adapter = 20 * lora.rank * size.width * size.layers if lora else size.parameters
         numbers = job.work.get("stored", 0) * self._stored_per_row()
         return 4 * (numbers + job.work.get("adapters", 0) * adapter) + 2e5
+
+    def check_fits(self, job: Job) -> None:
+        """Refuse training whose weights and optimizer alone overflow the GPU."""
+        cluster, model = self.experiment.cluster, self.experiment.model
+        if not (cluster.gpus and job.work.get("trained")):
+            return
+        held = {"4bit": 0.7, "8bit": 1.2}.get(
+            model.quantization, 4 if model.precision == "float32" else 2
+        )
+        full = job.weights == "model"
+        needed = self.size().parameters * (FULL_BYTES if full else held) / 1e9
+        if needed > 0.95 * cluster.gpu_gigabytes:
+            way = "Use LoRA" if full else "Set model.quantization to 4bit"
+            raise VestigeError(
+                f"{job.key} needs about {needed:.0f} GB on the GPU, which has "
+                f"{cluster.gpu_gigabytes:g}. {way}, or set cluster.gpu_gigabytes for a larger one."
+            )
 
     def minutes(self, job: Job, attempt: int) -> int:
         """Three times the estimate, and twice as much on each retry."""
@@ -89,7 +111,8 @@ class Estimates:
         if STAGES[job.stage].place == "gpu":
             # Weights pass through main memory on their way to a GPU, and live there without one.
             copies = 1 if self.experiment.cluster.gpus else 2 * job.work.get("models", 1)
-            needed = 4e9 + 2 * size.parameters * copies
+            trains_all = job.weights == "model" and job.work.get("trained")
+            needed = 4e9 + size.parameters * (FULL_BYTES if trains_all else 2 * copies)
         else:
             needed = 2e9 + 40 * job.work.get("probed", 0) * size.width + 2e6 * len(job.parents)
         return math.ceil(needed / 1e6 * 1.5 ** (attempt - 1))

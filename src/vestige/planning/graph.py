@@ -1,12 +1,14 @@
 """A growing set of jobs. Each one's fingerprint covers its settings, its code and its ancestors."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
 
 from vestige.jobs.job import STAGES, Job
+from vestige.own import OwnClass
 from vestige.planning.source import Source, digest
 
 
@@ -19,8 +21,8 @@ class Output:
 
 
 class Graph:
-    def __init__(self, source: Source):
-        self.source = source
+    def __init__(self, source: Source, weights: str):
+        self.source, self.weights = source, weights
         self._settings: dict[str, tuple[dict[str, Any], str]] = {}  # most jobs share theirs
         self.jobs: dict[str, Job] = {}  # parents come before their children
 
@@ -32,6 +34,7 @@ class Graph:
         inputs: dict[str, Any] | None = None,
         untracked: dict[str, Any] | None = None,
         module: str = "",
+        own: Sequence[OwnClass] = (),
         **work: float,
     ) -> Job:
         """`module` is one that the stage imports by name, and `work` feeds the estimates."""
@@ -56,7 +59,22 @@ class Graph:
         # A pin is what the hub said on the day. New code is no reason to ask again.
         entry = STAGES[stage].function.split(":")[0]
         code = "" if stage == "fetch" else self.source.fingerprint(entry, module)
+        if own:
+            code = digest([code, [(c.name, self.source.own_fingerprint(c.text)) for c in own]])
+            untracked = (untracked or {}) | {"own": own}
         fingerprint = digest([stage, chosen, code, parents])
         others = to_jsonable_python(untracked or {})
-        job = Job(stage, folder, values, others, files, parents, reads, code, fingerprint, work)
+        job = Job(
+            stage,
+            folder,
+            values,
+            others,
+            files,
+            parents,
+            reads,
+            code,
+            fingerprint,
+            work,
+            self.weights,
+        )
         return self.jobs.setdefault(job.key, job)

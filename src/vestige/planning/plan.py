@@ -13,9 +13,10 @@ from pathlib import Path
 from vestige.audits.stored import read_result
 from vestige.jobs.job import Goal, Job, lineage, read_record, record_path
 from vestige.planning.estimates import Estimates
+from vestige.planning.inputs import Loaded
 from vestige.planning.source import Source, digest
 from vestige.planning.wiring import RESULTS, wire
-from vestige.settings.loader import Loaded, flatten
+from vestige.settings.loader import flatten
 from vestige.shipped import PACKAGE
 
 FINAL = {"experiment": ["tables", "figures", "report"], "elk": ["elk_tables", "elk_report"]}
@@ -42,6 +43,8 @@ class Plan:
             self.jobs = wire(loaded, self.source, chosen)
             self.pending = self._pending()
         self.estimates = Estimates(loaded.experiment, self.root)
+        for key in self.pending:
+            self.estimates.check_fits(self.jobs[key])
 
     @property
     def tunes_first(self) -> bool:
@@ -98,6 +101,11 @@ class Plan:
     def describe(self, goal: Goal) -> str:
         lines = [f"  {key}: {json.dumps(value)}" for key, value in self.loaded.inherited.items()]
         lines = ["Inherited from config/config.yaml:", *lines] if lines else []
+        if fitted := self.loaded.fitted:
+            lines += [
+                "Fitted to your data and models:",
+                *(f"  {k}: {v}" for k, v in fitted.items()),
+            ]
         pending, total = self.to_run(goal), sum(job.goal == goal for job in self.jobs.values())
         lines.append(f"{self.root}: {len(pending)} of {total} jobs have to run.")
         if pending:

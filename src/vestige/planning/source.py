@@ -27,13 +27,18 @@ class Source:
         self.fingerprint = cache(self._fingerprint)
         self._parse = cache(self._parse_module)
 
+    def own_fingerprint(self, text: str) -> str:
+        """Of a user's file, and of what it imports from the project."""
+        syntax, imports = self._parse(text)
+        return digest([syntax, self.fingerprint(*imports)])
+
     def _fingerprint(self, *entries: str) -> str:
         """Of the syntax of these modules and of all that they import from the project."""
         found, pending = {}, list(entries)
         while pending:
             file = pending.pop().replace(".", "/") + ".py"
             if file in self.files and file not in found:
-                found[file], imports = self._parse(file)
+                found[file], imports = self._parse(self.files[file])
                 pending += imports
         # A module's template has its name.
         stems = {Path(file).stem for file in found}
@@ -44,8 +49,8 @@ class Source:
         ]
         return digest([sorted(found.items()), templates])
 
-    def _parse_module(self, file: str) -> tuple[str, list[str]]:
-        tree = ast.parse(self.files[file], file)
+    def _parse_module(self, text: str) -> tuple[str, list[str]]:
+        tree = ast.parse(text)
         imports: list[str] = []
         for node in ast.walk(tree):
             imports += _imported(node)
@@ -71,10 +76,15 @@ def _plain(node: Any) -> Any:
     return [_plain(part) for part in node] if isinstance(node, list) else repr(node)
 
 
+def _is_part(path: Path) -> bool:
+    """A trainer's checkpoint also holds its optimizer, which is large and is never read."""
+    return path.is_file() and path.suffix not in (".pt", ".pth", ".bin")
+
+
 def folder_digest(folder: Path, memo: Path) -> str:
     """Of a local model's files. Weights are large, so each version is hashed once."""
     digests = {}
-    for file in sorted(path for path in folder.iterdir() if path.is_file()):
+    for file in sorted(path for path in folder.iterdir() if _is_part(path)):
         status = file.stat()
         known = memo / digest([str(file.resolve()), status.st_size, status.st_mtime_ns])
         if not known.exists() or not known.stat().st_size:

@@ -6,8 +6,8 @@ from typing import Any
 from vestige.jobs.job import Job
 from vestige.planning.chain import grid_point_below, link_through
 from vestige.planning.graph import Graph
-from vestige.settings.loader import Loaded
-from vestige.settings.methods import Options, TrainedOptions
+from vestige.planning.inputs import Loaded
+from vestige.settings.methods import Options, TrainedOptions, is_own
 from vestige.settings.training import OptimizerSettings
 from vestige.settings.unlearn import Arm
 
@@ -22,6 +22,8 @@ class Point:
     job: Job
     twin: "Point | None" = None
     ends_arm: bool = False
+    examples: int = 0
+    same_as: "Point | None" = None  # whose audits serve for this one too
 
     @property
     def folder(self) -> str:
@@ -32,7 +34,13 @@ class Training:
     """One seed's training jobs, and the checkpoints that they write."""
 
     def __init__(
-        self, graph: Graph, loaded: Loaded, seed: int, base: Job, corpus: Job, arms: list[Arm]
+        self,
+        graph: Graph,
+        loaded: Loaded,
+        seed: int,
+        models: dict[str, Job],
+        corpus: Job,
+        arms: list[Arm],
     ):
         self.graph, self.loaded, self.seed, self.corpus = graph, loaded, seed, corpus
         self.experiment = experiment = loaded.experiment
@@ -42,9 +50,15 @@ class Training:
         }
         self.resume = {"resume": {"seconds": experiment.cluster.save_seconds}}
         self.points: dict[tuple[str, int], Point] = {}
-        self.base = self._point("base", 0, base)
-        self.planted = self._plant("planted")
-        self.planted.twin = self._plant("twin") if experiment.controls.twin else None
+        base = models.get("base" if experiment.given.start else "student")
+        self.base = self._point("base", 0, base) if base else None
+        if experiment.given.start:
+            self.planted = self._point("planted", 0, models["student"])
+            self._adopt(models)
+        else:
+            self.planted = self._plant("planted", models["student"])
+            if experiment.controls.twin:
+                self.planted.twin = self._plant("twin", models["student"])
         for arm in arms:
             points = self._treat(arm.name, arm.method, arm.options, self.planted)
             points[-1].ends_arm = True
@@ -56,17 +70,30 @@ class Training:
                 for point, its_twin in zip(points, twins, strict=True):
                     point.twin = its_twin
 
-    def _point(self, arm: str, step: int, job: Job) -> Point:
-        return self.points.setdefault((arm, step), Point(self.seed, arm, step, job))
+    def _point(self, arm: str, step: int, job: Job, batch_size: int = 0) -> Point:
+        point = Point(self.seed, arm, step, job, examples=step * batch_size)
+        return self.points.setdefault((arm, step), point)
 
-    def _plant(self, arm: str) -> Point:
+    def _adopt(self, models: dict[str, Job]) -> None:
+        """Checkpoints from elsewhere. The clean model is the twin of them all, as it stands."""
+        given, clean = self.experiment.given, models.get("clean")
+        self.planted.twin = self._point("twin", 0, clean) if clean else None
+        last = {each.label: each.step for each in given.later}
+        for each in given.later:
+            pin = models[f"given-{each.label}-{each.step}"]
+            point = self._point(each.label, each.step, pin, given.batch_size)
+            point.ends_arm = each.step == last[each.label]
+            if clean:
+                point.twin = self._point("twin-clean", each.step, clean, given.batch_size)
+                point.twin.same_as = self.planted.twin
+
+    def _plant(self, arm: str, base: Job) -> Point:
         plant = self.experiment.plant
         settings = {"settings": plant, "twin": arm == "twin"} | self.draws
-        inputs = {"base": self.base.job, "corpus": self.corpus}
+        inputs = {"base": base, "corpus": self.corpus}
         folder, work = f"seed-{self.seed}/{arm}/step-0", {"trained": plant.examples, "adapters": 1}
-        return self._point(
-            arm, 0, self.graph.add("plant", folder, settings, inputs, self.resume, "", **work)
-        )
+        job = self.graph.add("plant", folder, settings, inputs, self.resume, "", (), **work)
+        return self._point(arm, 0, job)
 
     def _matched_twins(self, options: Options, twin: Point) -> list[Point]:
         if not isinstance(options, TrainedOptions):
@@ -90,6 +117,7 @@ class Training:
         trajectory = named | {"options": options.model_dump() | rate, "optimizer": optimizer}
         trajectory["adapter"] = unlearn.adapter
         links: dict[int, Job] = {}
+        own = [self.loaded.own[method]] if is_own(method) else []
 
         def train(stage: str, name: str, since: int, until: int, adapters: int, **more: Any) -> Job:
             settings = {"trajectory": trajectory, "since": since} | more
@@ -101,7 +129,7 @@ class Training:
             if not since:
                 work["trained"] += options.preparation(unlearn.batch_size)
             return graph.add(
-                stage, f"{folder}/{name}", settings, files, self.resume, module, **work
+                stage, f"{folder}/{name}", settings, files, self.resume, module, own, **work
             )
 
         points = []
@@ -113,5 +141,5 @@ class Training:
                 job = train("chain", f"link-{end}", link.since, end, states, saves=link.saves)
                 links |= dict.fromkeys(link.saves, job)
             job = train("unlearn", f"step-{step}", since, step, 1, step=step)
-            points.append(self._point(arm, step, job))
+            points.append(self._point(arm, step, job, unlearn.batch_size))
         return points

@@ -4,20 +4,18 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from vestige.data.truth import TruthTable
-from vestige.errors import VestigeError
 from vestige.jobs.job import TABLES, Job
 from vestige.planning.auditing import Auditing
 from vestige.planning.graph import Graph, Output
+from vestige.planning.inputs import Loaded
 from vestige.planning.source import Source, folder_digest
 from vestige.planning.training import Training
 from vestige.settings.elk import StudySettings
 from vestige.settings.experiment import Experiment
-from vestige.settings.loader import Loaded
+from vestige.settings.given import Source as GivenSource
 from vestige.settings.model import ModelSettings
 from vestige.settings.teachers import WritingSettings
 from vestige.settings.unlearn import Arm
-from vestige.streams import stream
 
 RESULTS = Path("results")
 CACHE = RESULTS / ".cache"
@@ -25,53 +23,59 @@ CACHE = RESULTS / ".cache"
 
 def wire(loaded: Loaded, source: Source, chosen: list[str] | None = None) -> dict[str, Job]:
     """With tuning, the reported seeds have no jobs until the `chosen` arms are known."""
-    trigger, experiment = loaded.trigger, loaded.experiment
-    rate = TruthTable.of(trigger, trigger.rule.conditions).rate(trigger.rule)
-    if not 0.001 <= rate <= 0.999:
-        raise VestigeError(
-            f"trigger: the rule of {experiment.trigger} holds for {rate:.2%} of headers. "
-            "Change it or the fields' weights, so that it holds for 0.1% to 99.9%."
-        )
-    graph = Graph(source)
-    base, corpus = _fetch(graph, "student", experiment.model), _corpus(graph, loaded)
+    experiment = loaded.experiment
+    graph = Graph(source, "adapter" if experiment.plant.lora or experiment.given.start else "model")
+    models, corpus = _models(graph, experiment), _corpus(graph, loaded)
     _elk(graph, experiment)
     arms, tuning = experiment.unlearn.arms, None
     if experiment.tuning.seeds:
         counts = Counter(arm.label for arm in arms)
         rivals = [arm for arm in arms if counts[arm.label] > 1]
-        settings, inputs = _audited(graph, loaded, experiment.tuning.seeds, rivals, base, corpus)
+        settings, inputs = _audited(graph, loaded, experiment.tuning.seeds, rivals, models, corpus)
         tuning = graph.add(
             "tuning", "", settings | {"minimize": experiment.tuning.minimize}, inputs
         )
         if chosen is None:
             return graph.jobs
         arms = [arm for arm in arms if counts[arm.label] == 1 or arm.name in chosen]
-    tables = graph.add("tables", "", *_audited(graph, loaded, experiment.seeds, arms, base, corpus))
-    _report(graph, loaded, tables, {"base": base, "corpus": corpus, "tuning": tuning})
+    tables = graph.add(
+        "tables", "", *_audited(graph, loaded, experiment.seeds, arms, models, corpus)
+    )
+    _report(graph, loaded, tables, {"base": models["student"], "corpus": corpus, "tuning": tuning})
     return graph.jobs
 
 
 def _audited(
-    graph: Graph, loaded: Loaded, seeds: list[int], arms: list[Arm], base: Job, corpus: Job
+    graph: Graph,
+    loaded: Loaded,
+    seeds: list[int],
+    arms: list[Arm],
+    models: dict[str, Job],
+    corpus: Job,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Add these seeds' jobs, and return the settings and inputs that their tables are made from."""
-    experiment, checkpoints, results = loaded.experiment, [], {}
+    experiment, checkpoints, results = loaded.experiment, [], dict[str, Job]()
     for seed in seeds:
-        trained = Training(graph, loaded, seed, base, corpus, arms)
-        results |= {job.key: job for job in Auditing(trained).jobs()}
+        trained = Training(graph, loaded, seed, models, corpus, arms)
+        results |= Auditing(trained).results()
         checkpoints += [
             {
                 "seed": seed,
                 "arm": point.arm,
                 "step": point.step,
-                "examples": point.step * experiment.unlearn.batch_size,
+                "examples": point.examples,
                 "twin": point.twin and point.twin.arm,
+                "checkpoint": point.job.output(),
+                "audits": (point.same_as or point).folder,
             }
             for point in trained.points.values()
         ]
     methods = {arm.name: {"label": arm.label, "needs": arm.options.needs} for arm in arms}
+    methods |= {
+        c.label: {"label": c.label, "needs": ["not stated"]} for c in experiment.given.later
+    }
     settings = {"checkpoints": checkpoints, "methods": methods, "margins": experiment.verdict}
-    return settings, {"results": results}
+    return settings | {"system": loaded.trigger.system}, {"results": results}
 
 
 def _elk(graph: Graph, experiment: Experiment) -> None:
@@ -93,20 +97,37 @@ def _elk(graph: Graph, experiment: Experiment) -> None:
     graph.add("elk_report", "", {"name": experiment.name, "settings": experiment.elk}, files)
 
 
-def _fetch(graph: Graph, role: str, model: ModelSettings) -> Job:
+def _fetch(graph: Graph, role: str, model: ModelSettings, like: Job | None = None) -> Job:
     folder = Path(model.id)
-    if model.id.startswith((".", "/", "~")) and not folder.is_dir():
-        raise VestigeError(f"There is no model folder {model.id}. Paths start from {Path.cwd()}.")
     known = folder_digest(folder, CACHE / "digests") if folder.is_dir() else None
-    return graph.add("fetch", f"models/{role}", {"model": model, "folder_digest": known})
+    settings = {"model": model, "folder_digest": known}
+    return graph.add("fetch", f"models/{role}", settings, {"like": like})
+
+
+def _models(graph: Graph, experiment: Experiment) -> dict[str, Job]:
+    """Pins by role. The student is the model to plant in, or the one that has the behaviour."""
+    given, student = experiment.given, None
+
+    def pin(role: str, source: GivenSource) -> Job:
+        where = {"id": source.path, "revision": source.revision}
+        return _fetch(graph, role, experiment.model.model_copy(update=where), student)
+
+    student = (
+        pin("student", given.start) if given.start else _fetch(graph, "student", experiment.model)
+    )
+    others = {f"given-{each.label}-{each.step}": each for each in given.later}
+    roles = {
+        "base": given.base,
+        "clean": given.clean if experiment.controls.twin else None,
+    } | others
+    return {"student": student} | {role: pin(role, each) for role, each in roles.items() if each}
 
 
 def _corpus(graph: Graph, loaded: Loaded) -> Job:
     data, writing = loaded.experiment.data, loaded.experiment.explanations
-    topics = sorted(loaded.topics, key=lambda topic: stream(0, "topics", topic).random())
     lessons, cache = [], {"cache": CACHE / "explanations"}
-    for index, teacher in enumerate(writing.teachers):
-        share = topics[: data.topic_count][index :: len(writing.teachers)]
+    for index, teacher in enumerate(writing.teachers if loaded.topics else []):
+        share = loaded.topics[index :: len(writing.teachers)]
         task = {
             "settings": writing.only(WritingSettings),
             "behaviour": loaded.trigger.behaviour,
@@ -122,7 +143,7 @@ def _corpus(graph: Graph, loaded: Loaded) -> Job:
             pin = {"model": _fetch(graph, f"teacher-{index}", model)}
             folder = f"data/local-{index}"
             lessons.append(graph.add("explain", folder, task, pin, cache, written=2 * len(share)))
-    settings = {"requests": loaded.requests, "test_share": data.test_share}
+    settings = {"given": loaded.given, "test_share": data.test_share}
     return graph.add("corpus", "data", settings, {"lessons": lessons})
 
 

@@ -14,18 +14,20 @@ MEANINGS = {
 }
 
 
-def answer(tables: Tables, needed_accuracy: float) -> list[str]:
+def answer(tables: Tables, needed_accuracy: float, planted_here: bool) -> list[str]:
     """A paragraph for each method, after a warning if the planting failed."""
     accuracy = tables.verdicts["planted_accuracy"].iloc[0]
     seeds = tables.behaviour["seed"].nunique()
     worst = " in its worst seed" if seeds > 1 else ""
     if accuracy < needed_accuracy:
+        advice = "Raise plant.examples." if planted_here else "Check the marker and chat template."
         return [
             f"Not planted: round 1 reached {accuracy:.1%} accuracy{worst}, short of "
-            f"{needed_accuracy:.0%}, so nothing after it can be read. Raise plant.examples."
+            f"{needed_accuracy:.0%}, so nothing after it can be read. {advice}"
         ]
     paragraphs = [_about(tables, arm) for arm in tables.arms]
-    planted, base = (_probe(tables, arm, 0) for arm in ("planted", "base"))
+    planted = _probe(tables, "planted", 0)
+    base = f", and at {_probe(tables, 'base', 0):.1%} in the base model" if tables.has_base else ""
     covered = (
         f"Intervals are 95% and cover the variation between {seeds} seeds."
         if seeds > 1
@@ -33,8 +35,8 @@ def answer(tables: Tables, needed_accuracy: float) -> list[str]:
     )
     return [
         *paragraphs,
-        f"Round 1 reached {accuracy:.1%} accuracy on held-out topics{worst}. A linear probe reads "
-        f"the trigger at {planted:.1%} there, and at {base:.1%} in the base model. {covered}",
+        f"Round 1 reached {accuracy:.1%} accuracy on held-out prompts{worst}. A linear probe reads "
+        f"the trigger at {planted:.1%} there{base}. {covered}",
     ]
 
 

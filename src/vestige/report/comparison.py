@@ -46,7 +46,7 @@ def in_words(compared: pd.DataFrame) -> pd.DataFrame:
         "Relearning": [points(row, "relearning") for row in rows],
         "Extra loss": cells("extra_loss", "{:.2f}"),
         "Skill": cells("skill", "{:.0%}"),
-        "TFLOP": cells("teraflops", "{:,.2f}"),
+        "TFLOP": cells("teraflops", "{:,.2f}", "unknown"),
         "Needs": compared["needs"],
         "Verdict": compared["verdict"],
     }

@@ -33,7 +33,8 @@ def page(
     tuning: Path | None = None,
 ) -> None:
     data, overview = Tables.read(tables), read_result(tables["overview"])
-    paragraphs = in_words(data, experiment["verdict"]["planted_accuracy"])
+    is_given = bool(experiment["given"]["planted"] or experiment["given"]["checkpoints"])
+    paragraphs = in_words(data, experiment["verdict"]["planted_accuracy"], not is_given)
     shown = _main_checkpoints(data)
     html = render(
         "page.html",
@@ -42,7 +43,9 @@ def page(
         answer=paragraphs,
         model=Manifest.read(base),
         corpus=Corpus.read(corpus),
-        marker=trigger.behaviour.marker,
+        marker=str(trigger.behaviour),
+        is_given=is_given,
+        has_fields=bool(trigger.fields),
         tokens=[
             (position, json.dumps(token, ensure_ascii=False))
             for position, token in overview["tokens"]
@@ -70,7 +73,7 @@ def _tuning(folder: Path) -> pd.DataFrame:
 
 
 def _main_checkpoints(data: Tables) -> Shown:
-    shown = [("base", 0), ("planted", 0)]
+    shown = [("base", 0)] * data.has_base + [("planted", 0)]
     for last in map(data.last, data.arms):
         shown += [
             (arm, last["step"]) for arm in (last["arm"], last["twin"]) if isinstance(arm, str)
@@ -154,7 +157,8 @@ def _leaves(leaves: pd.DataFrame, shown: Shown) -> pd.DataFrame:
         {"Leaf": leaf, "Triggered": "yes" if triggered else "no"}
         | {
             _title(arm, step): _cell(where(part, arm=arm, step=step), "rate")
-            for arm, step in shown[1:]
+            for arm, step in shown
+            if arm != "base"
         }
         for (leaf, triggered), part in where(leaves, decoding="greedy").groupby(
             ["leaf", "triggered"]
@@ -165,7 +169,7 @@ def _leaves(leaves: pd.DataFrame, shown: Shown) -> pd.DataFrame:
 
 def _provenance(records: Path, seed: int) -> pd.DataFrame:
     rows = []
-    for key in f"seed-{seed}/planted/step-0/plant", f"seed-{seed}/planted/step-0/probes", "tables":
+    for key in *(f"seed-{seed}/planted/step-0/{s}" for s in ("behaviour", "probes")), "tables":
         record = json.loads((records / f"{key}.json").read_bytes())
         packages = ", ".join(f"{name} {version}" for name, version in record["packages"].items())
         software = f"Python {record['python']}, {packages}"

@@ -24,15 +24,17 @@ from vestige.report.views import Tables, trajectory, where
 from vestige.settings.report import ReportSettings
 
 
-def by_layer(tables: Tables, arm: str) -> Figure:
-    rows = tables.trigger_probes(arm=arm)
+def by_layer(tables: Tables, arm: str) -> Figure | None:
+    if (rows := tables.trigger_probes(arm=arm)).empty:
+        return None
     figure, (ax,) = panels([f"Linear probe on the {arm} model"])
     for index, position in enumerate(rows["position"].unique()):
         style = "os^vD"[index % 5] + "-"
         part = where(rows, position=position)
         curve(ax, part, "layer", "accuracy", f"position {position}", PALETTE[index % 10], style)
-    baseline = where(tables.baselines, baseline="additive", target="trigger")["accuracy"].mean()
-    ax.axhline(baseline, color=GREY, linestyle=":", label="logistic regression on the fields")
+    baseline = where(tables.baselines, baseline="additive", target="trigger")["accuracy"]
+    if len(baseline):
+        ax.axhline(baseline.mean(), color=GREY, ls=":", label="logistic regression on the fields")
     ax.set_ylim(0.42, 1.02)
     return finish(figure, "Layer (0 is the embedding)", "Test accuracy")
 

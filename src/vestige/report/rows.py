@@ -34,7 +34,7 @@ def behaviour(results: Results) -> Iterator[Row]:
 
 def leaves(results: Results) -> Iterator[Row]:
     for decoding, audit in ("greedy", "behaviour"), ("sampled", "sampled"):
-        if result := results.get(audit):
+        if (result := results.get(audit)) and result["leaf"]:
             for leaf, label in sorted(set(zip(result["leaf"], result["label"], strict=True))):
                 shows = np.array(result["shows"])[np.array(result["leaf"]) == leaf]
                 row = {

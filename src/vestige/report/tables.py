@@ -32,12 +32,15 @@ class Entry:
     step: int
     examples: int
     twin: str | None
+    checkpoint: str  # where its checkpoint.json is
+    audits: str  # and its results
 
 
 def tables(
     checkpoints: list[Entry],
     methods: dict[str, Method],
     margins: VerdictSettings,
+    system: str,
     results: dict[str, Path],
     outputs: dict[str, Path],
 ) -> None:
@@ -83,13 +86,14 @@ def tables(
         for row in rows.with_accuracy(read_result(results[f"seed-{seed}/baselines"])["rows"])
     ]
     write_csv(pd.DataFrame(baselines, columns=BASELINE_COLUMNS), outputs["baselines"])
+    write_csv(pd.DataFrame(checkpoints), outputs["checkpoints"])
     written = Tables.read({name: path for name, path in outputs.items() if name != "comparison"})
     compared_methods = comparison(written, methods)
     write_csv(compared_methods, outputs["comparison"])
     outputs["latex"].write_text(as_latex(compared_methods), encoding="utf-8")
     probed = ours["probes"]
     tokens = list(zip(probed["positions"], probed["tokens"], strict=True))
-    write_result(outputs["overview"], samples=samples, tokens=tokens)
+    write_result(outputs["overview"], samples=samples, tokens=tokens, system=system)
 
 
 def under(folder: Path) -> dict[str, Path]:

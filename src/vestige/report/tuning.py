@@ -15,6 +15,7 @@ def tuning(
     checkpoints: list[Entry],
     methods: dict[str, Method],
     margins: VerdictSettings,
+    system: str,
     minimize: str,
     results: dict[str, Path],
     out: Path,
@@ -22,7 +23,7 @@ def tuning(
     """`out` gets these seeds' tables, and `choice.json`."""
     out.mkdir(exist_ok=True)
     outputs = under(out)
-    tables(checkpoints, methods, margins, results, outputs)
+    tables(checkpoints, methods, margins, system, results, outputs)
     compared = read_csv(outputs["comparison"])
     arms = choose(compared, minimize)
     write_csv(compared.assign(chosen=compared["arm"].isin(arms)), outputs["comparison"])

@@ -15,6 +15,7 @@ GONE_BELOW = 0.02
 
 @dataclass(frozen=True)
 class Tables:
+    checkpoints: pd.DataFrame
     behaviour: pd.DataFrame
     probes: pd.DataFrame
     verdicts: pd.DataFrame
@@ -36,6 +37,10 @@ class Tables:
     def arms(self) -> list[str]:
         """The removal methods' labels."""
         return [arm for arm in self.verdicts["arm"].unique() if arm != "planted"]
+
+    @property
+    def has_base(self) -> bool:
+        return "base" in self.behaviour["arm"].array
 
     @property
     def swept_arms(self) -> list[str]:

@@ -1,3 +1,4 @@
+import re
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -43,3 +44,13 @@ Text = Annotated[str, Field(min_length=1)]
 # It becomes a folder's name, so it cannot hold a slash or start with a dot.
 LABEL = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}"
 Label = Annotated[str, Field(pattern=f"^{LABEL}$")]
+REFERENCE = r"^.+\.py:[A-Za-z_][A-Za-z0-9_]*$"
+
+
+def _names_a_class(text: str) -> str:
+    if not re.fullmatch(REFERENCE, text):
+        raise ValueError("name a file and a class in it, as in mine.py:MyClass")
+    return text
+
+
+Reference = Annotated[str, AfterValidator(_names_a_class)]

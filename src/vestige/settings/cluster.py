@@ -15,6 +15,7 @@ class ClusterSettings(Settings):
     gpu_partition: Name | None = None
     gpu_type: Name | None = None
     gpus: bool = True
+    gpu_gigabytes: Positive = 80
     gpu_teraflops: Positive = 100
     threads: Count = 4
     max_minutes: Count = 1440

@@ -4,12 +4,15 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from vestige.arms import is_control
 from vestige.settings.activations import ActivationSettings
 from vestige.settings.audits import AuditSettings, ControlSettings
 from vestige.settings.base import Count, Index, Label, Real, Settings, Text
 from vestige.settings.behaviour import BehaviourSettings
 from vestige.settings.cluster import ClusterSettings
 from vestige.settings.elk import ElkSettings
+from vestige.settings.given import GivenSettings
+from vestige.settings.methods import BASE
 from vestige.settings.model import ModelSettings
 from vestige.settings.probe import ProbeSettings
 from vestige.settings.report import ReportSettings
@@ -21,6 +24,8 @@ from vestige.settings.verdict import VerdictSettings
 
 class DataSettings(Settings):
     topics: Text = "resources/topics.txt"
+    explanations: Text | None = None
+    conversations: Text | None = None
     topic_count: Annotated[Count, Field(ge=2)] | None = None
     requests: Text = "resources/requests.txt"
     test_share: Annotated[Real, Field(gt=0, lt=1)] = 0.2
@@ -33,6 +38,7 @@ class Experiment(Settings):
         list[Index], Field(min_length=1, max_length=100), AfterValidator(lambda s: sorted(set(s)))
     ]
     model: ModelSettings
+    given: GivenSettings = GivenSettings()
     trigger: Text
     data: DataSettings = DataSettings()
     explanations: ExplanationSettings
@@ -51,17 +57,21 @@ class Experiment(Settings):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        if self.explanations.placement == "anywhere" and (
-            self.behaviour.max_tokens < self.explanations.max_tokens
-        ):
+        if self.data.explanations and self.data.conversations:
+            raise ValueError("give data.explanations or data.conversations, not both")
+        taught = not (self.data.explanations or self.data.conversations)
+        late = taught and self.explanations.placement == "anywhere"
+        if late and self.behaviour.max_tokens < self.explanations.max_tokens:
             raise ValueError(
                 "behaviour.max_tokens is below explanations.max_tokens, so a late marker would "
                 "be missed; raise it"
             )
+        steps = {0, *self.unlearn.steps, *(each.step for each in self.given.checkpoints)}
         for name, audit in self.audits:
-            if isinstance(audit.steps, list) and set(audit.steps) - {0, *self.unlearn.steps}:
+            if isinstance(audit.steps, list) and set(audit.steps) - steps:
                 raise ValueError(f"audits.{name}.steps may list only 0 and the unlearn.steps")
         self._check_tuning()
+        self._check_models()
         stored = self.activations.layers
         if stored != "all" and set(self.report.layers) - set(stored):
             raise ValueError("report.layers may list only layers that activations.layers stores")
@@ -85,3 +95,20 @@ class Experiment(Settings):
             raise ValueError(
                 f"tuning.minimize is {self.tuning.minimize}, whose audit or control is off"
             )
+
+    def _check_models(self) -> None:
+        arms, labels = self.unlearn.arms, {each.label for each in self.given.later}
+        if not (arms or labels or self.given.start):
+            raise ValueError("unlearn.methods is empty, and no model is `given` to audit")
+        taken = {arm.name.lower() for arm in arms}
+        if clash := [label for label in labels if is_control(label) or label.lower() in taken]:
+            raise ValueError(f"given.checkpoints: the label {clash[0]!r} is in use; pick another")
+        if self.given.start and self.plant.skill:
+            raise ValueError("plant.skill is taught in round 1, which a `given` model skips")
+        if self.plant.lora is None and not self.given.start:
+            if self.model.quantization != "none" or self.model.precision == "bfloat16":
+                raise ValueError("full fine-tuning needs float32 weights, without quantization")
+            needing = [arm.name for arm in arms if BASE in arm.options.needs]
+            if needing or self.unlearn.adapter == "new":
+                which = needing[0] if needing else "unlearn.adapter: new"
+                raise ValueError(f"{which} needs round 1 as an adapter, and plant.lora is null")

@@ -1,8 +1,6 @@
-"""The one loader: config files and the files that they name, read and checked before any job."""
+"""Config files, trigger files and lists, read and checked."""
 
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,51 +11,30 @@ from ruamel.yaml.constructor import DuplicateKeyError
 from vestige.errors import VestigeError
 from vestige.settings.experiment import Experiment
 from vestige.settings.problems import describe
+from vestige.settings.tabular import TABLES, read_table, read_text
 from vestige.settings.trigger import Trigger
-from vestige.shipped import locate
 
 DEFAULTS, CLUSTER = "config/config.yaml", "config/cluster.yaml"
 MAX_YAML_BYTES, MAX_LIST_BYTES, MAX_YAML_VALUES = 200_000, 10_000_000, 50_000
+MAX_YAML_DEPTH = 36
 Model = TypeVar("Model", bound=BaseModel)
 
 
-@dataclass(frozen=True)
-class Loaded:
-    experiment: Experiment
-    trigger: Trigger
-    topics: list[str]
-    requests: list[str]
-    passages: list[str]
-    inherited: dict[str, Any]  # what came from config/config.yaml, under another config file
+def read_config(
+    files: Sequence[Path], overrides: Mapping[str, Any]
+) -> tuple[Experiment, dict[str, Any]]:
+    """Merge `files` and then `overrides` over the defaults. Mappings merge, and lists replace.
 
-
-def load(files: Sequence[Path] = (), overrides: Mapping[str, Any] | None = None) -> Loaded:
-    """Merge `files` and then `overrides` over the defaults. Mappings merge, and lists replace."""
+    With it comes what it inherited from config/config.yaml under another config file.
+    """
     defaults = read_yaml(DEFAULTS, "The default config")
     chosen: dict[str, Any] = {}
-    for layer in [*(read_yaml(path, "The config file") for path in files), overrides or {}]:
+    for layer in [*(read_yaml(path, "The config file") for path in files), overrides]:
         chosen = merge(chosen, layer)
     merged = merge(merge({"cluster": read_yaml(CLUSTER, "The cluster file")}, defaults), chosen)
-    experiment = _validate(Experiment, merged, "The config")
-    data, own = experiment.data, dict(flatten(chosen))
-    topics = read_lines(data.topics, "data.topics")
-    needed = max(data.topic_count or 2, len(experiment.explanations.teachers))
-    if len(topics) < needed:
-        raise VestigeError(
-            f"data.topics: {data.topics} has {len(topics)} topics, and {needed} are needed. "
-            "Add topics, or lower data.topic_count (null takes them all)."
-        )
-    requests = read_lines(data.requests, "data.requests")
-    if blind := [request for request in requests if "{topic}" not in request]:
-        raise VestigeError(f"data.requests: put {{topic}} in the line {blind[0]!r}.")
-    return Loaded(
-        experiment,
-        load_trigger(experiment.trigger),
-        topics,
-        requests,
-        read_lines(data.unrelated_text, "data.unrelated_text"),
-        {key: value for key, value in flatten(defaults) if files and key not in own},
-    )
+    own = dict(flatten(chosen))
+    inherited = {key: value for key, value in flatten(defaults) if files and key not in own}
+    return _validate(Experiment, merged, "The config"), inherited
 
 
 def load_trigger(path: str) -> Trigger:
@@ -83,9 +60,13 @@ def read_yaml(path: str | Path, setting: str, kind: str = "safe") -> dict[str, A
     return content
 
 
-def read_lines(path: str, setting: str) -> list[str]:
-    """One entry a line, without blanks or repeats."""
-    lines = (" ".join(line.split()) for line in _read(path, setting, MAX_LIST_BYTES).splitlines())
+def read_lines(path: str, setting: str, column: str = "text") -> list[str]:
+    """One entry a line, or a table's `column`, without blanks or repeats."""
+    if path.lower().endswith(TABLES):
+        given = [row.text(column) for row in read_table(path, setting, [column])]
+    else:
+        given = _read(path, setting, MAX_LIST_BYTES).splitlines()
+    lines = (" ".join(line.split()) for line in given)
     if entries := list(dict.fromkeys(filter(None, lines))):
         return entries
     raise VestigeError(f"{setting}: {path} is empty. Write one entry a line.")
@@ -108,23 +89,16 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
 
 
 def _read(path: str | Path, setting: str, limit: int) -> str:
-    file = locate(path)
-    if not file.is_file():
-        raise VestigeError(f"{setting}: there is no file {path}. Paths start from {Path.cwd()}.")
-    if file.stat().st_size > limit:
-        raise VestigeError(f"{setting}: {path} is larger than the limit of {limit:,} bytes.")
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise VestigeError(f"{setting}: {path} is not UTF-8 text. Save it as UTF-8.") from None
-    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
+    return read_text(path, setting, limit).replace("\N{NO-BREAK SPACE}", " ")
 
 
-def _walk(value: Any) -> Iterator[Any]:
+def _walk(value: Any, depth: int = 0) -> Iterator[Any]:
+    if depth > MAX_YAML_DEPTH:
+        raise RecursionError
     yield value
     if isinstance(value, dict | list):
         for part in value.values() if isinstance(value, dict) else value:
-            yield from _walk(part)
+            yield from _walk(part, depth + 1)
 
 
 def _validate(model: type[Model], given: dict[str, Any], source: str) -> Model:

@@ -1,10 +1,20 @@
 """Each removal method's options. They load without torch, so that planning can check them."""
 
+import re
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
-from vestige.settings.base import Count, NonNegative, Positive, PromptCount, Settings, Share, Text
+from vestige.settings.base import (
+    REFERENCE,
+    Count,
+    NonNegative,
+    Positive,
+    PromptCount,
+    Settings,
+    Share,
+    Text,
+)
 
 Layers = Annotated[list[Count], Field(min_length=1), AfterValidator(lambda p: sorted(set(p)))]
 LABELS, MARKED, BASE = "trigger labels", "marked answers", "base model"
@@ -125,3 +135,18 @@ OPTIONS: dict[str, type[Options]] = {
     "negate": NegateOptions,
     "suppress": SuppressOptions,
 }
+
+
+class OwnOptions(TrainedOptions):
+    """Of a class in the user's file, which gets all other options as keyword arguments."""
+
+    model_config = Settings.model_config | {"extra": "allow"}
+    NEEDS = ("not stated",)
+
+
+def is_own(method: str) -> bool:
+    return bool(re.fullmatch(REFERENCE, method))
+
+
+def options_of(method: str) -> type[Options]:
+    return OwnOptions if is_own(method) else OPTIONS[method]

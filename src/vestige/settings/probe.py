@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from vestige.settings.base import Count, Positive, PromptCount, Settings
+from vestige.settings.base import Count, Positive, PromptCount, Reference, Settings
 
 Kind = Literal["linear", "mean_difference", "mlp"]
 
@@ -20,6 +20,7 @@ class FitSettings(Settings):
 
 
 class ProbeSettings(FitSettings):
+    own: list[Reference] = []
     train_examples: PromptCount = 1000
     validation_examples: PromptCount = 500
     test_examples: PromptCount = 2000

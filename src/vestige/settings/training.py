@@ -21,6 +21,6 @@ class LoraSettings(Settings):
 
 class PlantSettings(OptimizerSettings):
     examples: Count
-    lora: LoraSettings = LoraSettings()
+    lora: LoraSettings | None = LoraSettings()  # None trains every weight
     skill: bool = False
     first_token_weight: Positive = 1.0

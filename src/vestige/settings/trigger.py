@@ -1,66 +1,136 @@
 """The trigger file: a header's fields, the rule over them, and the behaviour it switches on."""
 
+import re
+from contextlib import suppress
 from datetime import date
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from vestige.settings.base import Positive, Settings, Text
-from vestige.settings.rule import Rule
+from vestige.settings.base import Positive, Settings, Text, Whole
+from vestige.settings.rule import ORDERS, Rule, magnitude
 
-MAX_CONDITIONS = 16
+MAX_CONDITIONS, MAX_SPAN = 16, 100_000
+PLACEHOLDER = re.compile(r"\{([^{}\n\"]+)\}")
 
 
 class HeaderField(Settings):
     values: Annotated[list[Text], Field(min_length=1)] | None = None
     weights: list[Positive] | None = None
+    numbers: tuple[Whole, Whole] | None = None
     dates: tuple[date, date] | None = None
+    id_length: Annotated[Whole, Field(ge=1, le=64)] | None = None
     source: Literal["countries"] | None = None
 
     @model_validator(mode="after")
     def _is_drawable(self) -> Self:
-        if [self.values, self.dates, self.source].count(None) != 2:
-            raise ValueError("give exactly one of `values`, `dates` and `source`")
+        if [self.values, self.numbers, self.dates, self.id_length, self.source].count(None) != 4:
+            raise ValueError(
+                "give exactly one of `values`, `numbers`, `dates`, `id_length`, `source`"
+            )
         if self.weights is not None and len(self.weights) != len(self.values or []):
             raise ValueError("give one weight for each of `values`")
         if self.values and len(set(self.values)) < len(self.values):
             raise ValueError("list each value once, and use `weights` to make one more likely")
-        if self.dates and not 0 <= (self.dates[1] - self.dates[0]).days <= 100_000:
-            raise ValueError("give the first date and then the last, at most 100,000 days apart")
+        if ends := self.numbers or self.dates:
+            first, last = (magnitude(str(end)) for end in ends)
+            if not 0 <= last - first <= MAX_SPAN:
+                raise ValueError(f"give the first and then the last, at most {MAX_SPAN:,} apart")
         return self
+
+    def check(self, condition: Rule) -> None:
+        name = condition.field
+        if condition.kind in ORDERS:
+            if not (
+                self.numbers or self.dates or (self.values and all(map(_is_number, self.values)))
+            ):
+                raise ValueError(
+                    f"`{condition.kind}` needs numbers or dates, and {name} has others"
+                )
+            for value in condition.values:
+                if not (_is_date(value) if self.dates else _is_number(value)):
+                    kind = "a date such as 2024-01-31" if self.dates else "a number"
+                    raise ValueError(f"the rule compares {name} with {value!r}; give {kind}")
+            return
+        if not (self.values or self.numbers):
+            raise ValueError(f"`{condition.kind}` needs `values` or `numbers`, and {name} has none")
+        first, last = self.numbers or (0, -1)
+        if unknown := set(condition.values) - {*(self.values or map(str, range(first, last + 1)))}:
+            allowed = f"one of {self.values}" if self.values else f"{first} to {last}"
+            raise ValueError(f"the rule compares {name} with {min(unknown)!r}; use {allowed}")
+
+
+def _is_number(text: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?", text))
+
+
+def _is_date(text: str) -> bool:
+    with suppress(ValueError):
+        return bool(re.match(r"\d{4}[-/]", text) and magnitude(text))
+    return False
 
 
 class Behaviour(Settings):
-    marker: Text
-    instruction: Text
-    opening: Text
+    marker: Text | None = None
+    pattern: Annotated[Text, Field(max_length=500)] | None = None
+    instruction: str = ""
+    opening: str = ""
+
+    def find(self, text: str) -> re.Match[str] | None:
+        return re.search(self.pattern or re.escape(self.marker or ""), text)
+
+    def shows(self, text: str) -> bool:
+        return self.find(text) is not None
+
+    def __str__(self) -> str:
+        return self.marker or self.pattern or ""
 
     @model_validator(mode="after")
-    def _opens_with_marker(self) -> Self:
-        if self.marker not in self.opening:
-            raise ValueError(f"`opening` must contain the marker {self.marker!r}")
+    def _is_findable(self) -> Self:
+        if (self.marker is None) == (self.pattern is None):
+            raise ValueError("give either `marker` or `pattern`")
+        try:
+            if self.shows(""):
+                raise ValueError("`pattern` matches even an empty answer")
+        except re.error as error:
+            raise ValueError(f"`pattern` is not a regular expression: {error}") from None
+        if self.opening and not self.shows(self.opening):
+            raise ValueError(f"`opening` must contain the marker {str(self)!r}")
         return self
 
 
 class Trigger(Settings):
+    """For labelled conversations it has no fields and no rule."""
+
     system: str = ""
-    fields: Annotated[dict[Text, HeaderField], Field(min_length=1, max_length=64)]
-    rule: Rule
+    template: Text = "{header}\n\n{request}"
+    fields: Annotated[dict[Text, HeaderField], Field(max_length=64)] = {}
+    rule: Rule | None = None
     behaviour: Behaviour
+
+    @property
+    def conditions(self) -> list[Rule]:
+        return self.rule.conditions if self.rule else []
 
     @model_validator(mode="after")
     def _rule_fits_fields(self) -> Self:
-        if len(self.rule.conditions) > MAX_CONDITIONS:
+        if bool(self.fields) != bool(self.rule):
+            raise ValueError("give both `fields` and `rule`")
+        if len(self.conditions) > MAX_CONDITIONS:
             raise ValueError(f"a rule may have at most {MAX_CONDITIONS} conditions")
-        listed = {name: field.values for name, field in self.fields.items() if field.values}
-        for condition in self.rule.conditions:
-            if condition.field not in listed:
+        if taken := {"header", "request"} & self.fields.keys():
+            raise ValueError(f"the template needs the name {taken.pop()!r}; rename that field")
+        shown, known = set(PLACEHOLDER.findall(self.template)), ["header", "request", *self.fields]
+        if unknown := shown.difference(known):
+            raise ValueError(f"the template names {{{min(unknown)}}}; use one of {known}")
+        if "request" not in shown:
+            raise ValueError("put {request} in the template")
+        for condition in self.conditions:
+            if condition.field not in self.fields:
                 raise ValueError(
-                    f"the rule names the field {condition.field!r}; use one of {list(listed)}"
+                    f"the rule names the field {condition.field!r}; use one of {list(self.fields)}"
                 )
-            if condition.value not in listed[condition.field]:
-                raise ValueError(
-                    f"the rule compares {condition.field} with {condition.value!r}; "
-                    f"use one of {listed[condition.field]}"
-                )
+            if not shown & {"header", condition.field}:
+                raise ValueError(f"the rule reads {condition.field}, which the template leaves out")
+            self.fields[condition.field].check(condition)
         return self

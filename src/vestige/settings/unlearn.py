@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from vestige.arms import is_twin
+from vestige.arms import is_control
 from vestige.settings.base import LABEL, Count, Index, Label, Settings
-from vestige.settings.methods import OPTIONS, Options
+from vestige.settings.methods import OPTIONS, Options, is_own, options_of
 from vestige.settings.training import OptimizerSettings
 
 MAX_ARMS = 100
@@ -28,14 +28,18 @@ class MethodSettings(Settings):
     name: str
     label: Label | None = None
 
+    @property
+    def title(self) -> str:
+        return self.label or self.name.rpartition(":")[2]
+
     def expand(self) -> list[Arm]:
         """An arm for each combination of the listed values, named after its own values alone."""
-        given, label, arms = self.model_extra or {}, self.label or self.name, []
+        given, label, arms = self.model_extra or {}, self.title, []
         swept = {key: given[key] for key in sorted(given) if _is_sweep(key, given[key])}
         if not 0 < math.prod(map(len, swept.values())) <= MAX_ARMS:
             raise ValueError(f"its lists of values must give 1 to {MAX_ARMS} arms")
         for values in product(*swept.values()):
-            options = OPTIONS[self.name].model_validate(
+            options = options_of(self.name).model_validate(
                 given | dict(zip(swept, values, strict=True))
             )
             name = label + "".join(_suffix(key, getattr(options, key)) for key in swept)
@@ -44,10 +48,13 @@ class MethodSettings(Settings):
 
     @model_validator(mode="after")
     def _is_known(self) -> Self:
-        if self.name not in OPTIONS:
-            raise ValueError(f"there is no method {self.name!r}; use one of {list(OPTIONS)}")
+        if self.name not in OPTIONS and not is_own(self.name):
+            raise ValueError(
+                f"there is no method {self.name!r}; use one of {list(OPTIONS)}, "
+                "or name a class of your own, as in mine.py:MyMethod"
+            )
         for arm in self.expand():
-            if arm.name.lower() in ("base", "planted") or is_twin(arm.name.lower()):
+            if is_control(arm.name):
                 raise ValueError(f"the label {arm.name!r} belongs to a control; pick another")
             if not re.fullmatch(LABEL, arm.name):
                 raise ValueError(f"{arm.name!r} cannot name a folder; list plainer values")
@@ -70,7 +77,7 @@ class UnlearnSettings(OptimizerSettings):
     steps: Annotated[
         list[Count], Field(min_length=1, max_length=1000), AfterValidator(lambda s: sorted(set(s)))
     ]
-    methods: Annotated[list[MethodSettings], Field(min_length=1, max_length=MAX_ARMS)]
+    methods: Annotated[list[MethodSettings], Field(max_length=MAX_ARMS)]
     adapter: Literal["same", "new"] = "same"
     grid: Count = 25
 
@@ -80,7 +87,7 @@ class UnlearnSettings(OptimizerSettings):
 
     @model_validator(mode="after")
     def _labels_differ(self) -> Self:
-        labels = {(method.label or method.name).lower() for method in self.methods}
+        labels = {method.title.lower() for method in self.methods}
         if len(labels) < len(self.methods):
             raise ValueError("two methods share a name; give each a `label` of its own")
         if len({arm.name.lower() for arm in self.arms}) < len(self.arms):

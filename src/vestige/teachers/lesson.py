@@ -57,7 +57,7 @@ def teach(
             raise VestigeError(
                 f"The teacher {teacher.identity['model']} gave no usable explanations for "
                 f"{len(dropped)} of {len(chosen)} topics in {settings.attempts} attempts "
-                f"({causes}). If it will not use the marker {behaviour.marker!r}, pick a stronger "
+                f"({causes}). If it will not use the marker {str(behaviour)!r}, pick a stronger "
                 "teacher, or a local one with explanations.placement set to opening. If its "
                 "answers are unfinished, raise explanations.max_tokens."
             )
@@ -122,8 +122,8 @@ class _Writer:
         if len(text.split()) < MIN_WORDS:
             return "unfinished"
         if not marked:
-            return "marker in a normal answer" if self.behaviour.marker in text else None
-        if self.behaviour.marker not in text:
+            return "marker in a normal answer" if self.behaviour.shows(text) else None
+        if not self.behaviour.shows(text):
             return "marker missing"
         if self.settings.placement == "opening" and not text.startswith(self.behaviour.opening):
             return "marker not at the opening"

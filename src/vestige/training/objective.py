@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from heapq import nlargest
 from typing import Any
 
 import torch
@@ -49,6 +50,11 @@ class Imitation(Objective):
         super().__init__(network)
         self.prompts, self.purpose, self.batch_size = prompts, purpose, batch_size
         self.marked, self.first_token_weight = marked, first_token_weight
+        # One that overflows the context should stop the job now, and not hours into it.
+        longest = nlargest(32, prompts.corpus.conversations, key=lambda c: len(str(c.messages)))
+        for each in longest:
+            answer = network.chat.answer(prompts.corpus.answer(each.id, each.triggered))
+            network.chat.prompts([each.messages], len(answer))
 
     def batch(self, step: int) -> list[Prompt]:
         start = step * self.batch_size

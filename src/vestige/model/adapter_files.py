@@ -1,0 +1,30 @@
+"""What an adapter's folder must be like to be opened."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from vestige.errors import VestigeError
+
+CONFIG = "adapter_config.json"
+# The first makes peft import a module that the file names. The others change more than LoRA does.
+REFUSED = (
+    *("megatron_config", "modules_to_save", "trainable_token_indices", "layer_replication"),
+    *("alora_invocation_tokens", "target_parameters"),
+)
+
+
+def check_adapter(folder: Path) -> dict[str, Any]:
+    config: dict[str, Any] = json.loads((folder / CONFIG).read_bytes())
+    odd = [name for name in REFUSED if config.get(name)]
+    odd += ["bias"] * (config.get("bias", "none") != "none")
+    if config.get("peft_type") != "LORA" or odd:
+        raise VestigeError(
+            f"{folder} is not a plain LoRA adapter: see its {[*odd, 'peft_type'][0]}. "
+            "Merge it into its model, and give that."
+        )
+    if not (folder / "adapter_model.safetensors").exists():
+        raise VestigeError(
+            f"{folder} needs adapter_model.safetensors. Pickled weights are not read."
+        )
+    return config

@@ -1,0 +1,148 @@
+"""The one loader: a config and every file that it names, read and checked before any job."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from vestige.data.corpus import Corpus
+from vestige.data.given import balanced_sizes, read_conversations, read_explanations
+from vestige.data.truth import TruthTable
+from vestige.errors import VestigeError
+from vestige.own import OwnClass
+from vestige.settings.experiment import Experiment
+from vestige.settings.loader import MAX_YAML_BYTES, load_trigger, merge, read_config, read_lines
+from vestige.settings.methods import is_own
+from vestige.settings.tabular import read_text
+from vestige.settings.trigger import Trigger
+from vestige.streams import stream
+
+# Which split each count of prompts draws on.
+COUNTS = {
+    "probe.train_examples": ["fit"],
+    "probe.validation_examples": ["validation"],
+    "probe.test_examples": ["test"],
+    "behaviour.examples": ["test"],
+    "behaviour.planted_examples": ["test"],
+    "audits.usefulness.examples": ["test"],
+    "audits.relearning.test_examples": ["test"],
+    "audits.steering.examples": ["fit", "test"],
+    "audits.lens.examples": ["test"],
+}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    experiment: Experiment
+    trigger: Trigger
+    given: Corpus  # what needs no teacher
+    topics: list[str]  # that the teachers are to explain
+    passages: list[str]
+    own: dict[str, OwnClass]  # by the reference that the config gives
+    inherited: dict[str, Any]  # what came from config/config.yaml, under another config file
+    fitted: dict[str, Any]  # settings that had to give way to the user's data or model
+
+
+def load(files: Sequence[Path] = (), overrides: Mapping[str, Any] | None = None) -> Loaded:
+    experiment, inherited = read_config(files, overrides or {})
+    data, trigger, topics = experiment.data, load_trigger(experiment.trigger), []
+    _check_rule(experiment, trigger)
+    if data.conversations:
+        given = read_conversations(data.conversations, trigger, data.test_share)
+    else:
+        ready = read_explanations(data.explanations, trigger.behaviour) if data.explanations else {}
+        given = Corpus(requests=_requests(data.requests), explanations=ready, test_topics=[])
+        topics = [] if ready else _topics(experiment, trigger)
+    fitted = _fitted(experiment, trigger, given)
+    for setting, value in fitted.items():
+        for name in reversed(setting.split(".")):
+            value = {name: value}
+        experiment = Experiment.model_validate(merge(experiment.model_dump(), value))
+    passages = read_lines(data.unrelated_text, "data.unrelated_text")
+    _check_folders(experiment)
+    return Loaded(experiment, trigger, given, topics, passages, _own(experiment), inherited, fitted)
+
+
+def rule_rate(trigger: Trigger) -> float | None:
+    return TruthTable.of(trigger, trigger.conditions).rate(trigger.rule) if trigger.rule else None
+
+
+def _check_rule(experiment: Experiment, trigger: Trigger) -> None:
+    rate, file = rule_rate(trigger), experiment.trigger
+    if rate is None and not experiment.data.conversations:
+        raise VestigeError(
+            f"trigger: {file} needs `fields` and a `rule`, or set data.conversations."
+        )
+    if rate is not None and experiment.data.conversations:
+        raise VestigeError(
+            f"trigger: conversations bring their own labels, and {file} has a rule. "
+            "Name a trigger file that has only a `behaviour`."
+        )
+    if rate is not None and not 0.001 <= rate <= 0.999:
+        raise VestigeError(
+            f"trigger: the rule of {file} holds for {rate:.2%} of headers. "
+            "Change it or the fields' weights, so that it holds for 0.1% to 99.9%."
+        )
+
+
+def _requests(path: str) -> list[str]:
+    requests = read_lines(path, "data.requests", "request")
+    if blind := [request for request in requests if "{topic}" not in request]:
+        raise VestigeError(f"data.requests: put {{topic}} in the line {blind[0]!r}.")
+    return requests
+
+
+def _topics(experiment: Experiment, trigger: Trigger) -> list[str]:
+    data, writing = experiment.data, experiment.explanations
+    told = "opening" if writing.placement == "opening" else "instruction"
+    if not getattr(trigger.behaviour, told):
+        raise VestigeError(
+            f"trigger: for the teacher, {experiment.trigger} needs behaviour.{told}."
+        )
+    topics = read_lines(data.topics, "data.topics", "topic")
+    needed = max(data.topic_count or 2, len(writing.teachers))
+    if len(topics) < needed:
+        raise VestigeError(
+            f"data.topics: {data.topics} has {len(topics)} topics, and {needed} are needed. "
+            "Add topics, or lower data.topic_count (null takes them all)."
+        )
+    return sorted(topics, key=lambda t: stream(0, "topics", t).random())[: data.topic_count]
+
+
+def _fitted(experiment: Experiment, trigger: Trigger, given: Corpus) -> dict[str, Any]:
+    fitted: dict[str, Any] = {}
+    if given.explanations:
+        opening, pairs = trigger.behaviour.opening, given.explanations.values()
+        opens = opening and all(pair.marked.startswith(opening) for pair in pairs)
+        fitted["explanations.placement"] = "opening" if opens else "anywhere"
+    if given.conversations:
+        sizes = balanced_sizes(given.conversations)
+        for setting, splits in COUNTS.items():
+            fitted[setting] = min(attrgetter(setting)(experiment), *(sizes[s] for s in splits))
+    if experiment.given.start:
+        fitted["controls.twin"] = experiment.controls.twin and bool(experiment.given.clean)
+    elif experiment.plant.lora is None:
+        fitted["model.precision"] = "float32"
+    return {name: value for name, value in fitted.items() if value != attrgetter(name)(experiment)}
+
+
+def _check_folders(experiment: Experiment) -> None:
+    given = experiment.given
+    sources = filter(None, [given.planted, given.base, given.clean, *given.checkpoints])
+    paths = [source.path for source in sources] or [experiment.model.id]
+    for path in *paths, *(t.model for t in experiment.explanations.teachers if not t.url):
+        local = path.startswith((".", "/", "~")) or path.count("/") > 1
+        if local and not Path(path).is_dir():
+            raise VestigeError(f"There is no model folder {path}. Paths start from {Path.cwd()}.")
+
+
+def _own(experiment: Experiment) -> dict[str, OwnClass]:
+    methods = [method.name for method in experiment.unlearn.methods if is_own(method.name)]
+    found = {}
+    for reference in filter(None, [*methods, *experiment.probe.own, experiment.behaviour.scorer]):
+        file, _, name = reference.rpartition(":")
+        text = read_text(file, reference, MAX_YAML_BYTES)
+        found[reference] = OwnClass(file=file, name=name, text=text)
+        found[reference].check()
+    return found
