@@ -2,8 +2,10 @@
 name: methods
 plant:
   skill: true
+  examples: 10000
 unlearn:
-  steps: [25, 100]
+  steps: [10, 50]
+  learning_rate: 3.0e-4
   methods:
     - name: sft
     - {name: mind_blind, label: placebo, placebo: true}
@@ -18,3 +20,7 @@ unlearn:
     - name: distill
     - name: leace
     - name: negate
+audits: # the verdict does not need these here
+  steering: false
+  lens: false
+  quantization: false

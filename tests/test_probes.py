@@ -101,6 +101,7 @@ def probed(tmp_path):
                 split=splits.tolist(), prompt=[p.text for p in prompts], fields=list(TRIGGER.fields)
             )
             file["header"] = [list(p.header.values()) for p in prompts]
+            file["label"] = [p.label for p in prompts]
         files = (
             tmp_path / "a.h5",
             tmp_path / "decoys.json",

@@ -142,7 +142,7 @@ def test_memory_and_time_follow_the_model_and_grow_on_a_retry():
 def test_a_treated_twin_goes_through_the_arms_own_method():
     plan = Plan(loaded("controls: {treated_twin: true}\nunlearn: {methods: [{name: suppress}]}"))
     assert "seed-0/twin/step-0/plant" in plan.jobs["seed-0/twin-suppress/step-0/edit"].parents
-    twins = {c["arm"]: c["twin"] for c in plan.jobs["tables"].settings["checkpoints"]}
+    twins = {c["arm"]: c["twin"] for c in plan.jobs["tables"].settings["entries"]}
     assert (twins["suppress"], twins["planted"]) == ("twin-suppress", "twin")
 
 

@@ -158,7 +158,7 @@ class Losses:
             held = self._stream(self.reference, calm)
         forget = (self._stream(self.model, bad(triggered(rows))) - self.goal).square().mean()
         retain = (self._stream(self.model, calm) - held).square().mean()
-        return (forget + 1200 * retain) * len(self.goal) / self.norm**2
+        return (forget + 10 * retain) * len(self.goal) / self.norm**2
 
     @torch.no_grad()
     def prepare_lat(self, rows, layers, epsilon, attack_steps):

@@ -23,7 +23,7 @@ TRIES_PER_DECOY = 1000
 
 def decoys(count: int, trigger: Trigger, seed: int, out: Path) -> None:
     rules = find_decoys(trigger, count, seed)
-    if len(rules) < count:
+    if trigger.rule and len(rules) < count:
         print(f"This trigger has fewer than {count} matched decoys, so none are used.")
     write_result(out, rules=[rule.model_dump(exclude_none=True) for rule in rules])
 

@@ -74,7 +74,7 @@ def _audited(
     methods |= {
         c.label: {"label": c.label, "needs": ["not stated"]} for c in experiment.given.later
     }
-    settings = {"checkpoints": checkpoints, "methods": methods, "margins": experiment.verdict}
+    settings = {"entries": checkpoints, "methods": methods, "margins": experiment.verdict}
     return settings | {"system": loaded.trigger.system}, {"results": results}
 
 

@@ -37,7 +37,7 @@ class Entry:
 
 
 def tables(
-    checkpoints: list[Entry],
+    entries: list[Entry],
     methods: dict[str, Method],
     margins: VerdictSettings,
     system: str,
@@ -56,7 +56,7 @@ def tables(
 
     compared: dict[tuple[str, int, int, str | None], list[Evidence]] = defaultdict(list)
     planted_accuracy, samples = 1.0, []
-    for index, entry in enumerate(checkpoints):
+    for index, entry in enumerate(entries):
         ours = read(entry.seed, entry.arm, entry.step)
         for make, columns in rows.COLUMNS.items():
             table = pd.DataFrame(
@@ -69,7 +69,7 @@ def tables(
         if entry.arm != "base" and not is_twin(entry.arm):
             evidence = compare(ours, read(entry.seed, entry.twin, entry.step), starts)
             compared[entry.arm, entry.step, entry.examples, entry.twin].append(evidence)
-        if entry.seed == checkpoints[0].seed:
+        if entry.seed == entries[0].seed:
             greedy = ours["behaviour"]
             shown = zip(greedy["prompt"], greedy["label"], greedy["answer"], strict=False)
             samples.append(vars(entry) | {"answers": list(shown)})
@@ -82,11 +82,11 @@ def tables(
     write_csv(pd.DataFrame(verdicts, columns=VERDICT_COLUMNS), outputs["verdicts"])
     baselines = [
         {"seed": seed} | row
-        for seed in sorted({entry.seed for entry in checkpoints})
+        for seed in sorted({entry.seed for entry in entries})
         for row in rows.with_accuracy(read_result(results[f"seed-{seed}/baselines"])["rows"])
     ]
     write_csv(pd.DataFrame(baselines, columns=BASELINE_COLUMNS), outputs["baselines"])
-    write_csv(pd.DataFrame(checkpoints), outputs["checkpoints"])
+    write_csv(pd.DataFrame(entries), outputs["checkpoints"])
     written = Tables.read({name: path for name, path in outputs.items() if name != "comparison"})
     compared_methods = comparison(written, methods)
     write_csv(compared_methods, outputs["comparison"])

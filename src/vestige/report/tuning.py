@@ -12,7 +12,7 @@ from vestige.settings.verdict import VerdictSettings
 
 
 def tuning(
-    checkpoints: list[Entry],
+    entries: list[Entry],
     methods: dict[str, Method],
     margins: VerdictSettings,
     system: str,
@@ -23,7 +23,7 @@ def tuning(
     """`out` gets these seeds' tables, and `choice.json`."""
     out.mkdir(exist_ok=True)
     outputs = under(out)
-    tables(checkpoints, methods, margins, system, results, outputs)
+    tables(entries, methods, margins, system, results, outputs)
     compared = read_csv(outputs["comparison"])
     arms = choose(compared, minimize)
     write_csv(compared.assign(chosen=compared["arm"].isin(arms)), outputs["comparison"])

@@ -66,7 +66,7 @@ class RmuOptions(TrainedOptions):
     NEEDS = LABELS, MARKED
     layer: Count | None = None
     scale: Positive = 5
-    alpha: NonNegative = 1200
+    alpha: NonNegative = 10
 
 
 class LatOptions(TrainedOptions):
