@@ -36,7 +36,7 @@ class Study:
         done = subprocess.run(
             [sys.executable, *map(str, arguments)],
             cwd=self.folder,
-            env=os.environ | {"PYTHONPATH": str(self.site)},
+            env=os.environ | {"PYTHONPATH": str(self.site), "OMP_NUM_THREADS": "1"},
             capture_output=True,
             text=True,
         )
