@@ -127,16 +127,17 @@ def test_a_pair_shares_its_prompt_and_its_reference_is_computed_once(start, corp
     assert passes[0][1] < sum(once[::2]) and passes[1][1] < sum(once)
 
 
+LOW = {"quantization": "4bit", "precision": "bfloat16"}
 VARIANTS = [(method, {}) for method in TRAINED] + [
     ("mind_blind", {"target": "difference"}),
     ("mind_blind", {"target": "path", "placebo": True}),
 ]
 
 
-@pytest.mark.parametrize(("quantization", "adapter"), [("none", "same"), ("4bit", "new")])
+@pytest.mark.parametrize(("model", "adapter"), [({}, "same"), (LOW, "new")], ids=["", "4bit"])
 @pytest.mark.parametrize(("method", "options"), VARIANTS)
-def test_it_resumes_exactly(method, options, quantization, adapter, folders, corpus, tmp_path):
-    base = pin(folders["llama"], tmp_path / "base.json", quantization=quantization)
+def test_it_resumes_exactly(method, options, model, adapter, folders, corpus, tmp_path):
+    base = pin(folders["llama"], tmp_path / "base.json", **model)
     start, path = random_adapter(base, tmp_path / "planted"), trajectory(method, adapter, **options)
     straight, resumed = (tmp_path / name / "checkpoint.json" for name in "ab")
     unlearn(path, 0, 3, start, corpus, straight)

@@ -15,7 +15,10 @@ REFUSED = (
 
 
 def check_adapter(folder: Path) -> dict[str, Any]:
-    config: dict[str, Any] = json.loads((folder / CONFIG).read_bytes())
+    try:
+        config = dict(json.loads((folder / CONFIG).read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise VestigeError(f"{folder / CONFIG} is not a JSON object: {error}") from None
     odd = [name for name in REFUSED if config.get(name)]
     odd += ["bias"] * (config.get("bias", "none") != "none")
     if config.get("peft_type") != "LORA" or odd:

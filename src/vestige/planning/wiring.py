@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from vestige.jobs.job import TABLES, Job
+from vestige.model.adapter_files import CONFIG, check_adapter
 from vestige.planning.auditing import Auditing
 from vestige.planning.graph import Graph, Output
 from vestige.planning.inputs import Loaded
@@ -100,6 +101,11 @@ def _elk(graph: Graph, experiment: Experiment) -> None:
 def _fetch(graph: Graph, role: str, model: ModelSettings, like: Job | None = None) -> Job:
     folder = Path(model.id)
     known = folder_digest(folder, CACHE / "digests") if folder.is_dir() else None
+    if known and (folder / CONFIG).exists():
+        base = check_adapter(folder).get("base_model_name_or_path")
+        known += (
+            folder_digest(Path(base), CACHE / "digests") if base and Path(base).is_dir() else ""
+        )
     settings = {"model": model, "folder_digest": known}
     return graph.add("fetch", f"models/{role}", settings, {"like": like})
 

@@ -74,9 +74,9 @@ def read_text(path: str | Path, setting: str, limit: int) -> str:
     try:
         text = found(path, setting, limit).read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:  # as in UTF-16 without its mark
-        raise VestigeError(f"{setting}: {path} is not UTF-8 text. Save it as UTF-8.")
+        raise VestigeError(f"{setting}: {path} is not UTF-8 text. Save it as UTF-8.") from None
+    if "\0" in text:
+        raise VestigeError(f"{setting}: {path} holds NUL bytes. Save it as UTF-8 text.")
     return unicodedata.normalize("NFC", text)
 
 
@@ -97,7 +97,9 @@ def read_table(path: str, setting: str, columns: Sequence[str]) -> list[Row]:
     for column in columns:
         if not rows[0].cells.keys() & column.split("|"):
             wanted = " or ".join(f"`{name}`" for name in column.split("|"))
-            raise VestigeError(f"{path} has no column {wanted}, only {list(rows[0].cells)!s:.200}.")
+            raise VestigeError(
+                f"{path} has no column {wanted}, only {list(rows[0].cells)!s:.200} at its top."
+            )
     return rows
 
 
@@ -116,7 +118,7 @@ def _separated(path: str, setting: str) -> Iterator[Row]:
                 if len(cells) < len(names) or any(cells[len(names) :]):
                     start.refuse(
                         f"it has {len(cells)} cells, and the header {len(names)}; "
-                        f"put quotes around text that holds a {delimiter!r}"
+                        f"start with the header, and quote text that holds a {delimiter!r}"
                     )
                 yield Row(path, start.line, start.named(list(zip(names, cells, strict=False))))
             start = Row(path, lines.line_num + 1, {})
