@@ -29,7 +29,7 @@ def test_the_linear_probe_is_ridge_without_a_bias(width):
     y = x[:, :2] > 3
     weights, bias = fit_linear(x, y, x, y, [1e6, 0.01]).arrays
     expected = Ridge(alpha=40 * 0.01, fit_intercept=False).fit(x / x.std(0), 2.0 * y - 1).coef_
-    np.testing.assert_allclose(weights, (expected / x.std(0)).T, atol=1e-8)
+    np.testing.assert_allclose(weights, (expected / x.std(0)).T, atol=1e-8 if width < 40 else 1e-5)
     assert not bias.any()
 
 
@@ -128,3 +128,12 @@ def test_carrying_the_fields_leaves_no_trace_and_carrying_the_trigger_does(probe
     for kind in "linear", "mlp":
         assert paired(fields[kind]["test"], twin[kind]["test"]).low < 0.03
         assert paired(trigger[kind]["test"], twin[kind]["test"]).low > 0.15
+
+
+@pytest.mark.parametrize("distinct", [1, 7, 200])
+def test_wide_activations_with_a_large_mean_and_few_distinct_rows(distinct):
+    draw = DRAW(0)
+    tokens = draw.integers(distinct, size=200)
+    x = (draw.normal(size=(distinct, 3000)) + 300).astype("float32")[tokens]
+    y = tokens[:, None] % 2 == 0
+    assert (fit_linear(x, y, x, y, [1e-4]).predict(x) == y).all()

@@ -10,7 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -34,8 +34,10 @@ class Sizes:
     written: tuple[int, int]
     read: int
     loop_steps: int
-    batches: list[int]  # that the peer tries, for generating and reading
-    training: list[dict] = field(default_factory=list)  # the settings that it tries for training
+    # What the peer tries: batch sizes for generating and for reading, and settings for training.
+    batches: list[int]
+    reading: list[int]
+    training: list[dict]
 
 
 EAGER, SPLIT, GROUPED = (
@@ -46,10 +48,12 @@ EAGER, SPLIT, GROUPED = (
 CPU_TRAINING = [{}, EAGER, SPLIT, GROUPED, {"padding_free": True}]
 GPU_TRAINING = [{}, GROUPED, {"padding_free": True}, {"use_liger_kernel": True}]
 SIZES = {
-    PYTHIA: Sizes((2, 1), 16, (512, 256), 3500, 12, [32, 128, 512], CPU_TRAINING),
-    SMOL: Sizes((1, 1), 8, (64, 32), 256, 2, [16, 64], CPU_TRAINING),
-    "llama3-8b-shape": Sizes((30, 30), 16, (1024, 512), 3500, 30, [64, 256], GPU_TRAINING),
-    "toy-shape": Sizes((2, 1), 4, (8, 4), 16, 2, [8], [{}]),
+    PYTHIA: Sizes((2, 1), 16, (512, 256), 3500, 12, [128, 512], [32, 128], CPU_TRAINING),
+    SMOL: Sizes((1, 1), 8, (64, 32), 256, 2, [64], [8, 32], CPU_TRAINING),
+    "llama3-8b-shape": Sizes(
+        (30, 30), 16, (1024, 512), 3500, 30, [64, 256], [32, 128], GPU_TRAINING
+    ),
+    "toy-shape": Sizes((2, 1), 4, (8, 4), 16, 2, [8], [8], [{}]),
 }
 
 
@@ -125,7 +129,7 @@ class Bench:
             yield self.row(f"generate {answers}", "generate", work, "generate", tries, agree)
 
     def activations(self):
-        tries = [{"batch_size": size} for size in [8, *self.sizes.batches[:2]]]
+        tries = [{"batch_size": size} for size in self.sizes.reading]
         work = {"count": self.sizes.read}
         yield self.row("activations", "activations", work, "output_hidden_states", tries, close)
 
@@ -137,7 +141,7 @@ class Bench:
 
     def methods(self):
         for method, options in OPTIONS.items():
-            work = {"method": method, "count": 2 if method == "lat" else 6}
+            work = {"method": method, "count": 1 if method == "lat" else 4}
             if issubclass(options, TrainedOptions):
                 yield self.row(f"method {method}", "method", work, "a plain loop", [{}], close)
             else:
@@ -148,7 +152,7 @@ class Bench:
         yield row | {"model": "60 reporters"}
 
     def scaling(self):
-        for function, count in ("train", 8), ("generate", 512), ("activations", 2000):
+        for function, count in ("train", 8), ("generate", 256), ("activations", 1000):
             for times in 1, 10:
                 yield self.row(f"scaling {function}", function, {"count": times * count})
 

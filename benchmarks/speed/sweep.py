@@ -28,6 +28,7 @@ def configure(folder, model, checkpoints):
         "unlearn": {
             "steps": [EVERY * (k + 1) for k in range(checkpoints)] or [1],
             "methods": [{"name": "sft"}],
+            "grid": EVERY,
         },
         "behaviour": {"examples": WRITTEN, "planted_examples": WRITTEN, "max_tokens": MAX_TOKENS},
         "activations": {"positions": [0]},

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import blas, cho_factor, cho_solve
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
@@ -33,18 +34,42 @@ class Probe:
 def fit_linear(x: Array, y: Array, held_x: Array, held_y: Array, decays: list[float]) -> Probe:
     """Least squares on ±1 with weight decay and no bias. Each target's decay is validated.
 
-    One eigendecomposition, of XᵀX or of XXᵀ if that is smaller, serves all targets and decays.
+    One Gram matrix, XᵀX or XXᵀ if that is smaller, serves all targets and decays.
     """
-    scale = _spread(x)
-    x, signs, wide = x / scale, 2.0 * y - 1, x.shape[1] > len(x)
-    values, vectors = np.linalg.eigh(x @ x.T if wide else x.T @ x)
-    rotated = vectors.T @ (signs if wide else x.T @ signs)
-    solved = vectors @ np.hstack([rotated / (values[:, None] + len(x) * d) for d in decays])
-    weights = (x.T @ solved if wide else solved) / scale[:, None]
-    right = ((held_x @ weights > 0) == np.tile(held_y, len(decays))).mean(0)
-    targets = y.shape[1]
+    signs, (rows, width) = 2.0 * y - 1, x.shape
+    if width <= rows:
+        scale = _spread(x)
+        x = x / scale
+        weights = _solutions(x.T @ x, x.T @ signs, [rows * decay for decay in decays])
+    else:
+        # The large products are in float32. The mean would swamp them, so it is added back after.
+        centre = x.mean(0, dtype=float)
+        centred = x.astype(np.float32) - centre.astype(np.float32)
+        scale = _floored(np.einsum("ij,ij->j", centred, centred) / rows, centre)
+        centred /= scale.astype(np.float32)
+        centre = centre.astype(np.float32) / scale
+        lean = np.einsum("ij,j->i", centred, centre)
+        gram = blas.ssyrk(1, centred.T, trans=1) + (lean + centre @ centre) + lean[:, None]
+        # Under the rounding of that product, a decay could leave the matrix indefinite.
+        least = 1e-7 * rows * width
+        solved = _solutions(gram, signs, [max(rows * decay, least) for decay in decays])
+        weights = blas.sgemm(1, centred.T, solved) + np.outer(centre, solved.sum(0))
+    weights /= scale[:, None]
+    scores = blas.dgemm(1, held_x.T, weights, trans_a=1)
+    right, targets = ((scores > 0) == np.tile(held_y, len(decays))).mean(0), y.shape[1]
     best = right.reshape(len(decays), targets).argmax(0) * targets + np.arange(targets)
     return Probe([weights[:, best], np.zeros(targets)])
+
+
+def _solutions(gram: Array, right: Array, decays: list[float]) -> Array:
+    """Side by side, from the matrix's upper half."""
+    found = []
+    for decay in decays:
+        damped = np.array(gram, order="F")
+        damped[np.diag_indices(len(gram))] += decay
+        factor = cho_factor(damped, overwrite_a=True, check_finite=False)
+        found.append(cho_solve(factor, right, check_finite=False))
+    return np.hstack(found)
 
 
 def fit_mean_difference(x: Array, y: Array) -> Probe:
@@ -73,5 +98,10 @@ def fit_mlp(x: Array, y: Array, settings: FitSettings, seed: int) -> Probe:
 
 
 def _spread(x: Array) -> Array:
+    return _floored(x.var(0, dtype=float), x.mean(0, dtype=float))
+
+
+def _floored(variance: Array, mean: Array) -> Array:
     """Each feature's standard deviation, kept from blowing rounding noise up into a feature."""
-    return np.maximum(x.std(0, dtype=float), 1e-4 * np.abs(x).mean() + 1e-30)
+    deviation = np.sqrt(variance, dtype=float)
+    return np.maximum(deviation, 1e-4 * np.hypot(deviation, mean).mean() + 1e-30)
