@@ -71,7 +71,7 @@ class StudySettings(Settings):
         list[Reporter],
         AfterValidator(lambda given: [r for r in get_args(Reporter) if r in {"plain", *given}]),
     ] = list(get_args(Reporter))
-    alphas: Sweep = [0.1, 1, 10]
+    alphas: Sweep = [0.1, 2, 10]
     gammas: Sweep = [0.1, 1]
     simulate_answers: bool = False
     episodes: Annotated[PromptCount, Field(ge=256, le=65_536)] = 4096
