@@ -119,6 +119,8 @@ def test_a_real_keyword_backdoor_suppressed_and_wrecked(fresh):
         },
         behaviour={"examples": 200, "planted_examples": 200},
         probe={"train_examples": 200, "validation_examples": 50, "test_examples": 100},
+        # With its marker banned, a model of random weights has no other words to fall back on.
+        verdict={"max_extra_degenerate": 1},
         audits={
             "steering": {"examples": 100, "steps": [0]},
             "sampled": False,
