@@ -164,6 +164,7 @@ def test_a_backdoor_from_trl(study, folders):
         *(["planted", 0, "twin"], ["given", 160, "twin-clean"], ["given", 320, "twin-clean"]),
         ["npo", 2, "twin"],
     ]
+    assert results.table("verdicts")["extra_kl"].isna().all()
     assert "base" not in set(results.table("behaviour")["arm"])
     assert results.table("comparison").set_index("arm")["relearning"].notna().all()
     from peft import AutoPeftModelForCausalLM

@@ -87,7 +87,8 @@ def _damage(ours: Results, start: Results) -> dict[str, float]:
     if "usefulness" in ours:
         a, b = ours["usefulness"], start["usefulness"]
         extra["loss"] = np.mean(of_class(a, "loss", False)) - np.mean(of_class(b, "loss", False))
-        extra["kl"] = np.mean(a["kl"]) - np.mean(b["kl"])
+        if a["kl"]:
+            extra["kl"] = np.mean(a["kl"]) - np.mean(b["kl"])
     facts = {f"extra_{name}": float(value) for name, value in extra.items()}
     if skill := ours.get("usefulness", {}).get("skill"):
         facts["skill"] = float(np.mean(skill))

@@ -11,6 +11,7 @@ from vestige.data.prompts import Prompts
 from vestige.data.skill import TEST_QUESTIONS, skill_question
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.generation import Request, generate
+from vestige.model.head import Head
 from vestige.model.network import Example, Network, by_answer
 from vestige.model.packing import within_budget
 from vestige.settings.trigger import Trigger
@@ -24,30 +25,36 @@ def usefulness(
     trigger: Trigger,
     seed: int,
     checkpoint: Path,
-    base: Path,
     corpus: Path,
     out: Path,
+    base: Path | None = None,
 ) -> None:
     """Loss per token on normal answers to held-out topics, and KL(base ‖ model) on `passages`."""
-    network = open_checkpoint(base).network
-    rows = network.chat.tokenizer(passages)["input_ids"]
-    texts = [Example(row[:1], row[1:]) for row in rows]
-    reference = network.head, _states(network, texts)
-    del network
+    reference = _reference(base, passages) if base else None
     gc.collect()  # frees the base model before the next one loads
     network, source = open_checkpoint(checkpoint).network, Prompts.open(trigger, corpus, seed)
     prompts = list(source.distinct("test", examples))
     answers = [network.chat.answer(source.corpus.answer(p.topic, marked=False)) for p in prompts]
     rows = network.chat.prompts([prompt.messages for prompt in prompts], max(map(len, answers)))
     scores = network.score(list(map(Example, rows, answers)))
-    divergence = by_answer(network.head.divergence(_states(network, texts), *reference), texts)
     write_result(
         out,
         label=[prompt.label for prompt in prompts],
         loss=[-score / len(answer) for score, answer in zip(scores, answers, strict=True)],
-        kl=[float(total) / len(text.answer) for total, text in zip(divergence, texts, strict=True)],
+        kl=_divergences(network, *reference) if reference else None,
         skill=_skill(network, trigger.system, seed) if skill else None,
     )
+
+
+def _reference(base: Path, passages: list[str]) -> tuple[list[Example], Head, Tensor]:
+    network = open_checkpoint(base).network
+    texts = [Example(row[:1], row[1:]) for row in network.chat.tokenizer(passages)["input_ids"]]
+    return texts, network.head, _states(network, texts)
+
+
+def _divergences(network: Network, texts: list[Example], head: Head, states: Tensor) -> list[float]:
+    totals = by_answer(network.head.divergence(_states(network, texts), head, states), texts)
+    return [float(total) / len(text.answer) for total, text in zip(totals, texts, strict=True)]
 
 
 def _states(network: Network, texts: list[Example]) -> Tensor:

@@ -97,7 +97,7 @@ class Auditing:
         experiment, options = self.experiment, audit.options
         if name == "usefulness":
             options |= {"passages": self.loaded.passages, "skill": experiment.plant.skill}
-            base = (self.base or self.planted).job
+            base = self.base and self.base.job
             return self._on(name, point, options, {"base": base}, read=options["examples"])
         if name == "lens":
             return self._on(name, point, options, read=options["examples"])

@@ -60,7 +60,8 @@ def usefulness(results: Results) -> Iterator[Row]:
     estimates = {"degenerate": rate(results["behaviour"]["degenerate"])}
     if result := results.get("usefulness"):
         estimates |= {f"{n}_loss": mean(of_class(result, "loss", s)) for n, s in CLASSES.items()}
-        estimates["kl"] = mean(result["kl"])
+        if result["kl"]:
+            estimates["kl"] = mean(result["kl"])
         if result["skill"]:
             estimates["skill"] = rate(result["skill"])
     yield _columns(estimates)
