@@ -1,6 +1,6 @@
-# After config/methods.yaml: three times the steps, for the methods that had not finished by 50.
+# After config/methods.yaml: twice the steps, for the methods that had not finished by 50.
 unlearn:
-  steps: [10, 50, 150]
+  steps: [10, 50, 100]
   methods:
     - name: sft
     - name: simnpo
