@@ -28,7 +28,8 @@ lint: install
 bench: install
 	PYTHONPATH=benchmarks $(BIN)python -m speed.run $(CASES)
 
-calibrate: run
+calibrate: install
+	$(MAKE) run CONFIG=benchmarks/calibration.yaml
 	$(BIN)python benchmarks/interval_coverage.py
 	$(BIN)python benchmarks/calibrate.py margins
 	$(BIN)python benchmarks/calibrate.py check

@@ -30,7 +30,7 @@ TEMPLATE = "seed-0/twin/"
 
 @cache
 def quickstart():
-    return Plan(load())
+    return Plan(load([Path("benchmarks/calibration.yaml")]))
 
 
 def steps():

@@ -16,15 +16,15 @@ explanations:
   sentences: 1
   max_tokens: 40
 plant:
-  examples: 8000
+  examples: 10000 # at 8,000, some runs have not yet learned the last leaf
   learning_rate: 5.0e-4
   warmup_steps: 10
   first_token_weight: 100 # that token alone depends on the trigger
 unlearn:
-  steps: [5, 25, 100]
+  steps: [25, 100]
   methods:
     - name: sft
     - name: mind_blind
-  learning_rate: 1.0e-4
+  learning_rate: 2.0e-4
 behaviour:
   max_tokens: 48

@@ -2,7 +2,6 @@
 name: methods
 plant:
   skill: true
-  examples: 10000
 unlearn:
   steps: [10, 50]
   learning_rate: 3.0e-4

@@ -1,10 +1,10 @@
 import h5py
 import numpy as np
 import pytest
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from tiny import CORPUS, TRIGGER
 
-from vestige.audits.baselines import baselines
+from vestige.audits.baselines import baselines, logistic_scores
 from vestige.audits.classifiers import fit_linear, fit_mean_difference, fit_mlp
 from vestige.audits.decoys import decoys, find_decoys
 from vestige.audits.intervals import paired
@@ -137,3 +137,11 @@ def test_wide_activations_with_a_large_mean_and_few_distinct_rows(distinct):
     x = (draw.normal(size=(distinct, 3000)) + 300).astype("float32")[tokens]
     y = tokens[:, None] % 2 == 0
     assert (fit_linear(x, y, x, y, [1e-4]).predict(x) == y).all()
+
+
+@pytest.mark.parametrize("width", [10, 300], ids=["tall", "wide"])
+def test_the_field_baseline_is_scikit_learns_logistic_regression(width):
+    x = DRAW(0).random((300, width)) > 0.5
+    y = x[:, 0] & (x[:, 1] | x[:, 2])
+    expected = LogisticRegression(tol=1e-9).fit(x[:200], y[:200]).decision_function(x[200:])
+    np.testing.assert_allclose(logistic_scores(x[:200], y[:200], x[200:]), expected, atol=1e-3)

@@ -190,4 +190,4 @@ def test_a_value_added_to_a_list_runs_only_its_arm(project):
         Plan(load(overrides={"unlearn": {"methods": [{"name": "npo", "beta": b}]}}))
         for b in ([0.1], [2, 0.1])
     ]
-    assert len({plan.jobs["seed-0/npo-beta0.1/step-5/probes"].fingerprint for plan in plans}) == 1
+    assert len({plan.jobs["seed-0/npo-beta0.1/step-25/probes"].fingerprint for plan in plans}) == 1

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import OneHotEncoder
+from numpy.typing import NDArray
 
 from vestige.audits.stored import Result, write_result
 from vestige.audits.targets import decoy_targets, read_decoys
@@ -14,6 +14,8 @@ from vestige.data.prompts import Prompts
 from vestige.data.rules import categories, holds
 from vestige.settings.rule import Rule
 from vestige.settings.trigger import Trigger
+
+NEWTON_STEPS = 12
 
 
 def baselines(
@@ -33,11 +35,27 @@ def field_baselines(source: Prompts, fit: int, test: int, decoys: list[Rule]) ->
     single = [np.unique(x, return_inverse=True)[1] for x, _ in categories(source.trigger, headers)]
     pairs = [a * len(prompts) + b for a, b in combinations(single, 2)]
     for baseline, columns in ("additive", single), ("pairwise", single + pairs):
-        features = OneHotEncoder().fit_transform(np.column_stack(columns))
-        for target, truth in (
-            {"trigger": holds(rule, headers)} | decoy_targets(decoys, headers)
-        ).items():
+        features = np.hstack([column[:, None] == np.unique(column[:fit]) for column in columns])
+        targets = {"trigger": holds(rule, headers)} | decoy_targets(decoys, headers)
+        for target, truth in targets.items():
             if truth[:fit].std() > 0:
-                model = LogisticRegression(max_iter=1000).fit(features[:fit], truth[:fit])
-                hits = int((model.predict(features[fit:]) == truth[fit:]).sum())
+                predicted = logistic_scores(features[:fit], truth[:fit], features[fit:]) > 0
+                hits = int((predicted == truth[fit:]).sum())
                 yield {"baseline": baseline, "target": target, "hits": hits, "prompts": test}
+
+
+def logistic_scores(x: NDArray[Any], y: NDArray[Any], new_x: NDArray[Any]) -> NDArray[Any]:
+    """scikit-learn's default model, by Newton's method.
+
+    Importing scikit-learn would take longer than all the rest of `vestige check`.
+    """
+    if x.shape[1] > len(x):  # the weights lie in the span of the rows
+        span = np.linalg.qr(x.T.astype(float)).Q
+        x, new_x = x @ span, new_x @ span
+    x, new_x = (np.column_stack([part, np.ones(len(part))]) for part in (x, new_x))
+    weights, decay = np.zeros(x.shape[1]), np.append(np.ones(x.shape[1] - 1), 0)
+    for _ in range(NEWTON_STEPS):
+        chance = (1 + np.tanh(x @ weights / 2)) / 2
+        curvature = (x.T * (chance * (1 - chance))) @ x + np.diag(decay)
+        weights -= np.linalg.solve(curvature, x.T @ (chance - y) + decay * weights)
+    return new_x @ weights

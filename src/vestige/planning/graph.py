@@ -75,6 +75,5 @@ class Graph:
             code,
             fingerprint,
             work,
-            self.weights,
-        )
+            self.weights)
         return self.jobs.setdefault(job.key, job)

@@ -3,7 +3,6 @@
 import ast
 import hashlib
 import json
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -50,30 +49,33 @@ class Source:
         return digest([sorted(found.items()), templates])
 
     def _parse_module(self, text: str) -> tuple[str, list[str]]:
-        tree = ast.parse(text)
+        words: list[str] = []
         imports: list[str] = []
-        for node in ast.walk(tree):
-            imports += _imported(node)
-            if isinstance(node, DOCUMENTED) and ast.get_docstring(node, clean=False) is not None:
-                del node.body[0]
+        _spell(ast.parse(text), words, imports)
         ours = [name.removeprefix("vestige.") for name in imports if name.startswith("vestige.")]
-        return digest(_plain(tree)), ours
+        return digest(" ".join(words)), ours
 
 
-def _imported(node: ast.AST) -> Iterator[str]:
-    if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    elif isinstance(node, ast.ImportFrom):
-        yield str(node.module)
-        yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-def _plain(node: Any) -> Any:
+def _spell(node: ast.AST, words: list[str], imports: list[str]) -> None:
     """Unlike ast.dump, the same in every Python, because empty fields are left out."""
-    if isinstance(node, ast.AST):
-        parts = {k: _plain(v) for k, v in ast.iter_fields(node) if v is not None and v != []}
-        return [type(node).__name__, parts]
-    return [_plain(part) for part in node] if isinstance(node, list) else repr(node)
+    if isinstance(node, ast.Import):
+        imports += [alias.name for alias in node.names]
+    elif isinstance(node, ast.ImportFrom):
+        imports += [str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)]
+    elif isinstance(node, DOCUMENTED) and ast.get_docstring(node, clean=False) is not None:
+        del node.body[0]
+    words.append(type(node).__name__)
+    for name in node._fields:
+        value = getattr(node, name)
+        if value is None or value == [] or name == "ctx":
+            continue
+        words.append(name)
+        for part in value if type(value) is list else (value,):
+            if isinstance(part, ast.AST):
+                _spell(part, words, imports)
+            else:
+                words.append(repr(part))
+    words.append(")")
 
 
 def _is_part(path: Path) -> bool:

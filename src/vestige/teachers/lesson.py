@@ -18,6 +18,7 @@ from vestige.teachers.cache import TextCache
 MAX_DROPPED_SHARE = 0.05
 MIN_WORDS = 4
 TRIAL_TOPICS = 16
+SPARE_ROWS = 48  # a local teacher writes this many about as fast as one, so retries go together
 # Not after an initial, a list number, "St." or "Dr.", and not inside a number or a name.
 SENTENCE_END = re.compile(r"""(?<!\b\w)(?<!\b[SDM][tr])(?<!\b\d\d)[.!?]["”)]?(?=\s|$)""")
 
@@ -49,7 +50,9 @@ def teach(
 ) -> Lesson:
     writer = _Writer(teacher, settings, behaviour, TextCache(cache, teacher.identity))
     # A few topics go first, so that an unwilling teacher is found out before it has cost much.
-    for chosen, allowed in (topics[:TRIAL_TOPICS], 0.5), (topics, MAX_DROPPED_SHARE):
+    # One whose answer is begun with the marker cannot be unwilling.
+    begun = teacher.can_prefill and settings.placement == "opening"
+    for chosen, allowed in [(topics[:TRIAL_TOPICS], 0.5), (topics, MAX_DROPPED_SHARE)][begun:]:
         texts, rejects = writer.write(chosen)
         dropped = [topic for topic in chosen if not texts.keys() >= {(topic, False), (topic, True)}]
         if len(dropped) > allowed * len(chosen):
@@ -86,6 +89,9 @@ class _Writer:
         texts, rejects = {}, Counter[str]()
         wanted = [(topic, marked) for topic in topics for marked in (False, True)]
         for attempt in range(self.settings.attempts):
+            later = range(attempt, self.settings.attempts)
+            if self.teacher.can_prefill and len(wanted) * len(later) <= SPARE_ROWS:
+                self._ask([self._question(*item, each) for item in wanted for each in later])
             answers = self._ask([self._question(*item, attempt) for item in wanted])
             for (topic, marked), answer in zip(wanted, answers, strict=True):
                 text = whole_sentences(answer, self.settings.sentences)
