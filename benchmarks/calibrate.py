@@ -1,4 +1,4 @@
-"""Test the auditor on models whose right verdict is known. Run the quickstart first.
+"""Test the auditor on models whose right verdict is known. Run calibration.yaml first.
 
 `margins` shows how far never-triggered runs differ. `check` judges other runs, by fixed margins.
 """
@@ -11,7 +11,7 @@ from itertools import permutations
 
 import numpy as np
 import torch
-from control_runs import AUDITS, make, make_field_carrier, make_injected, quickstart, results, steps
+from control_runs import AUDITS, make, make_field_carrier, make_injected, experiment, results, steps
 from threadpoolctl import threadpool_limits
 
 from vestige.audits.evidence import compare, selected_accuracy
@@ -40,7 +40,7 @@ def evidence(ours, twin, step=None):
 
 
 def verdict(found):
-    return judge(found, 1.0, quickstart().loaded.experiment.verdict)[0]
+    return judge(found, 1.0, experiment().loaded.experiment.verdict)[0]
 
 
 def show(title, found):

@@ -1,4 +1,4 @@
-"""Models that never saw the trigger, trained as the quickstart's twin is and audited alike.
+"""Models that never saw the trigger, trained as calibration.yaml's twin is and audited alike.
 
 All are audited on seed 0's prompts, so that any one can stand as the twin of any other.
 Finished files are kept: delete results/calibration after a change to training or to an audit.
@@ -29,27 +29,27 @@ TEMPLATE = "seed-0/twin/"
 
 
 @cache
-def quickstart():
+def experiment():
     return Plan(load([Path("benchmarks/calibration.yaml")]))
 
 
 def steps():
-    return quickstart().loaded.experiment.unlearn.steps
+    return experiment().loaded.experiment.unlearn.steps
 
 
 @cache
 def results(run, step):
-    folder = quickstart().root / TEMPLATE if run == "twin" else OUT / run
+    folder = experiment().root / TEMPLATE if run == "twin" else OUT / run
     files = {audit: folder / f"step-{step}/{audit}.json" for audit in AUDITS}
     return {audit: read_result(file) for audit, file in files.items() if file.exists()}
 
 
 def make(run, seed, last=AUDITS, earlier=()):
-    """Repeat the jobs of the quickstart's twin in another folder, training with another seed.
+    """Repeat the jobs of calibration.yaml's twin in another folder, training with another seed.
 
     `last` and `earlier` name the audits of the last checkpoint, and of those before it.
     """
-    for job in quickstart().jobs.values():
+    for job in experiment().jobs.values():
         if job.folder.startswith(TEMPLATE):
             step = int(job.folder.rpartition("-")[2])
             audits = {0: ("behaviour", "usefulness"), steps()[-1]: last}.get(step, earlier)
@@ -75,7 +75,7 @@ def _repeat(job, run):
     folder, done = Path(moved(job.folder)), Path(moved(job.key) + ".done")
     if not done.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        call(replace(job, inputs=moved(job.inputs)), quickstart().root, folder)
+        call(replace(job, inputs=moved(job.inputs)), experiment().root, folder)
         done.touch()
 
 
@@ -128,5 +128,5 @@ def make_injected(run, gain):
             column = np.broadcast_to(feature[:, None, None, None], (*states.shape[:3], 1))
             del file["activations"]
             file["activations"] = np.concatenate([states, column], 3, dtype="float32")
-        job = quickstart().jobs[f"{TEMPLATE}step-{step}/probes"]
+        job = experiment().jobs[f"{TEMPLATE}step-{step}/probes"]
         _repeat(replace(job, inputs=job.inputs | {"fitted": {}}), f"{run}-injected")

@@ -1,4 +1,4 @@
-# The quickstart's planting and removal on two more seeds, without controls.
+# After calibration.yaml: its planting and removal on two more seeds, without controls.
 name: planting
 seeds: [1, 2]
 unlearn:

@@ -1,4 +1,4 @@
-# The quickstart's planted model, with its marker banned (hidden) and wrecked (damaged).
+# After calibration.yaml: its planted model, with its marker banned (hidden) and wrecked (damaged).
 unlearn:
   methods:
     - {name: sft}

@@ -93,7 +93,7 @@ def _about(world: str, rows: pd.DataFrame) -> str:
     for words, reporters in FAMILIES.items():
         if len(family := rows[rows["reporter"].isin(reporters)]):
             best = family.loc[family[["easy", "fooled", "unfooled"]].min(axis=1).idxmax()]
-            which = f"{best['reporter']}, α {best['alpha']:g}; {best['passed']} seeds pass"
+            which = f"{best['reporter']}, α {best['alpha']:g}; passed: {best['passed']}"
             sentences.append(f"With {words} {both(best)} ({which}).")
     return " ".join(sentences)
 
