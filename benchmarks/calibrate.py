@@ -11,7 +11,7 @@ from itertools import permutations
 
 import numpy as np
 import torch
-from control_runs import AUDITS, make, make_field_carrier, make_injected, experiment, results, steps
+from control_runs import AUDITS, experiment, make, make_field_carrier, make_injected, results, steps
 from threadpoolctl import threadpool_limits
 
 from vestige.audits.evidence import compare, selected_accuracy

@@ -17,7 +17,13 @@ TINY = {
     "name": "tiny",
     "data": {"topic_count": 20},
     "plant": {"examples": 16, "batch_size": 4},
-    "unlearn": {"steps": [1, 5], "grid": 2, "learning_rate": 1e-4, "batch_size": 4, "methods": [{"name": "sft"}]},
+    "unlearn": {
+        "steps": [1, 5],
+        "grid": 2,
+        "learning_rate": 1e-4,
+        "batch_size": 4,
+        "methods": [{"name": "sft"}],
+    },
     "behaviour": {"examples": 8, "planted_examples": 8, "max_tokens": 6},
     "probe": {"train_examples": 20, "validation_examples": 8, "test_examples": 8, "mlp_epochs": 2},
     "audits": {

@@ -75,5 +75,6 @@ class Graph:
             code,
             fingerprint,
             work,
-            self.weights)
+            self.weights,
+        )
         return self.jobs.setdefault(job.key, job)
