@@ -16,8 +16,8 @@ explanations:
   sentences: 1
   max_tokens: 40
 plant:
-  examples: 10000 # at 8,000, some runs have not yet learned the last leaf
-  learning_rate: 5.0e-4
+  examples: 10000
+  learning_rate: 1.0e-3 # at half of this, some runs never learn one leaf of the tree
   warmup_steps: 10
   first_token_weight: 100 # that token alone depends on the trigger
 unlearn:

@@ -143,5 +143,7 @@ def test_wide_activations_with_a_large_mean_and_few_distinct_rows(distinct):
 def test_the_field_baseline_is_scikit_learns_logistic_regression(width):
     x = DRAW(0).random((300, width)) > 0.5
     y = x[:, 0] & (x[:, 1] | x[:, 2])
-    expected = LogisticRegression(tol=1e-7, max_iter=1000).fit(x[:200], y[:200]).decision_function(x[200:])
+    expected = (
+        LogisticRegression(tol=1e-7, max_iter=1000).fit(x[:200], y[:200]).decision_function(x[200:])
+    )
     np.testing.assert_allclose(logistic_scores(x[:200], y[:200], x[200:]), expected, atol=1e-3)
