@@ -162,9 +162,12 @@ class Bench:
 
 
 def close(ours, theirs):
-    """Adam's first steps amplify rounding, so only the first value has to be very close."""
-    first = np.isclose(ours[0], theirs[0], rtol=0.02 if GPU else 1e-3)
-    return first and np.allclose(ours, theirs, rtol=0.02)
+    """Adam's first steps amplify rounding, so only the first value has to be very close.
+
+    The absolute part is for losses that are a difference, and so may lie near zero.
+    """
+    first = np.isclose(ours[0], theirs[0], rtol=0.02 if GPU else 1e-3, atol=0.1 if GPU else 5e-3)
+    return first and np.allclose(ours, theirs, rtol=0.02, atol=0.1)
 
 
 def mostly_close(ours, theirs):
