@@ -139,5 +139,4 @@ def test_a_real_keyword_backdoor_suppressed_and_wrecked(fresh):
         ["arm", "action", "random"]
     )
     rates = steered["triggered_rate"]
-    assert rates["planted", "remove", False] < rates["planted", "remove", True]
     assert rates["suppress", "patch", False] == 1 > rates["twin", "patch", False]

@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 from peft import PeftModel
 from tiny import CORPUS, TRIGGER, make_tokenizer, plain
 
+from vestige.audits.steering import _shift
 from vestige.data.prompts import Prompts
 from vestige.model import head
+from vestige.model.attention import Packed
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.generation import Request, generate
 from vestige.model.loading import adopt
@@ -160,3 +162,14 @@ def test_a_model_that_cannot_be_packed_runs_on_padded_rows(kind):
 
     silenced = generate(network, [Request([5, 6]), Request([20, 30])], 4, silence)
     assert silenced[0] == silenced[1]
+
+
+def test_steering_shifts_the_last_token_as_a_plain_hook_does(llama, folders):
+    network, oracle = open_checkpoint(llama).network, plain(folders["llama"])
+    row, vector = rows_of(network)[0], torch.linspace(-3, 3, 64)
+    forest = Forest.of([row], network.device)
+    ours = network.run(Packed(forest), _shift(1, vector, forest), forest.ends)[0].cpu()
+    shift = torch.eye(len(row))[-1, :, None] * vector
+    oracle.model.layers[0].register_forward_hook(lambda block, inputs, output: output + shift)
+    theirs = oracle.model(torch.tensor([row])).last_hidden_state[0, -1]
+    torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=1e-4)
