@@ -51,9 +51,10 @@ def start(llama, tmp_path):
 def moved(method, start, corpus, **options):
     """A trainer whose weights have left the reference model's, and a folder that holds them."""
     checkpoint, trainer = prepare(trajectory(method, **options), start, corpus)
+    planted = checkpoint.adapter.values()
     trainer.objective.begin()
     if method == "distill":
-        trainer.objective.state["teacher"] = trainer.objective.planted
+        trainer.objective.state["teacher"] = planted
     torch.manual_seed(1)
     for parameter in trainer.parameters.values():
         parameter.data += 0.01 * torch.randn_like(parameter)

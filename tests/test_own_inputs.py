@@ -2,6 +2,7 @@
 
 import json
 import operator
+import shutil
 import unicodedata
 from itertools import combinations, product
 from pathlib import Path
@@ -263,6 +264,30 @@ def test_an_adapter_cannot_name_code_or_bring_pickles(llama, tmp_path):
     (folder / "adapter_model.safetensors").rename(folder / "adapter_model.bin")
     with pytest.raises(VestigeError, match="Pickled weights are not read"):
         pin(folder, tmp_path / "pin.json")
+
+
+def test_an_adapter_and_its_base_load_at_their_hub_revisions(llama, folders, tmp_path, monkeypatch):
+    def publish(folder, repository, branch, commit):
+        place = tmp_path / "hub" / f"models--{repository.replace('/', '--')}"
+        shutil.copytree(folder, place / "snapshots" / commit)
+        (place / "refs").mkdir(exist_ok=True)
+        (place / "refs" / branch).write_text(commit)
+
+    trained = random_adapter(llama, tmp_path / "theirs")
+    expected = open_checkpoint(trained).network.read_last([[5, 6, 7]], [2])
+    config = trained.with_name("adapter") / "adapter_config.json"
+    named = {"base_model_name_or_path": "lab/base", "revision": "older"}
+    config.write_text(json.dumps(json.loads(config.read_text()) | named))
+    publish(folders["qwen"], "lab/base", "main", "a" * 40)
+    publish(folders["llama"], "lab/base", "older", "b" * 40)
+    publish(config.parent, "lab/backdoor", "step-7", "c" * 40)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    settings = ModelSettings(id="lab/backdoor", revision="step-7", precision="float32")
+    fetch(settings, None, tmp_path / "pin.json")
+    opened = open_checkpoint(tmp_path / "pin.json")
+    assert (opened.manifest.base, opened.manifest.revision) == ("lab/base", "b" * 40)
+    assert opened.network.read_last([[5, 6, 7]], [2]).equal(expected)
 
 
 def test_a_reference_of_another_shape_is_refused(llama, folders, tmp_path):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from vestige.planning.inputs import load
@@ -60,6 +61,16 @@ def test_a_seed_and_a_method_added_and_removed(project):
     project.configure(seeds=[0, 1])
     assert project.planned() == {key.replace("seed-0", "seed-1") for key in before} | REPORT
     project.run("--cores", "2")
+    pooled, alone, rates = (
+        pd.read_csv(project.results / f"tables/{name}.csv")
+        for name in ("verdicts", "seed_verdicts", "behaviour")
+    )
+    traces = alone.groupby(["arm", "step"])["trace"]
+    assert set(traces.count()) == {2} and traces.std().max() > 0
+    assert traces.mean().tolist() == pytest.approx(pooled["trace"].tolist(), abs=1e-5)
+    planted = rates.query("arm == 'planted'").set_index("seed")["accuracy"]
+    assert alone["planted_accuracy"].tolist() == planted[alone["seed"]].tolist()
+    assert "Each seed by itself" in (project.results / "report.html").read_text()
     project.configure(seeds=[1])
     assert project.planned() == REPORT
     project.configure(unlearn={"methods": [{"name": "sft"}, {"name": "suppress"}]}, seeds=[0])

@@ -51,11 +51,11 @@ def trainer_for(work, chosen):
     )
     start, corpus = work.path("planted/checkpoint.json"), work.path(f"{work.answers}.json")
     checkpoint, trainer = prepare(trajectory, start, corpus)
-    objective = trainer.objective
+    objective, planted = trainer.objective, checkpoint.adapter.values()
     objective.begin()
     objective.begin = lambda: None
     if work.method == "distill":
-        objective.state["teacher"] = objective.planted
+        objective.state["teacher"] = planted
     checkpoint.adapter.wrapped.load_adapter(work.path("moved/adapter"), "default", True)
     for parameter in checkpoint.adapter.parameters().values():
         parameter.requires_grad = any(parameter is p for p in trainer.parameters.values())

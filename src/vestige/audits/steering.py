@@ -11,7 +11,8 @@ from vestige.audits.behaviour import Scorer, shows_marker
 from vestige.audits.stored import write_result
 from vestige.data.prompts import Prompts
 from vestige.model.checkpoint import open_checkpoint
-from vestige.model.network import Intervention, Network, Tap
+from vestige.model.hooks import Tap
+from vestige.model.network import Intervention, Network
 from vestige.model.packing import Forest
 from vestige.own import OwnClass
 from vestige.settings.trigger import Trigger

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from vestige.report.comparison import as_latex, in_words
-from vestige.report.drawing import PALETTE, curve, finish, panels, save, use_style
+from vestige.report.drawing import curve, finish, look, panels, save, use_style
 from vestige.report.spreadsheet import write_csv
 from vestige.report.views import trajectory, where
 from vestige.results import Results
@@ -29,9 +29,9 @@ def compare(experiments: list[Results], out: Path) -> str:
         own = {"probe": "linear", "fitted_on": "self", "target": "trigger", "selected": True}
         tables["probes"] = where(tables["probes"], **own)
         for arm in parts[-1]["arm"]:
-            look = f"{name}: {arm}", PALETTE[lines % 10], "os^vDPX"[lines % 7] + "-"
+            series = f"{name}: {arm}", *look(lines)
             for ax, (table, column) in zip(axes, PANELS.values(), strict=True):
-                curve(ax, trajectory(tables[table], arm), "examples", column, *look)
+                curve(ax, trajectory(tables[table], arm), "examples", column, *series)
             lines += 1
     table = pd.concat(parts, ignore_index=True).set_index("experiment").reset_index()
     out.mkdir(parents=True, exist_ok=True)

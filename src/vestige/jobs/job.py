@@ -9,8 +9,8 @@ from typing import Any, Literal
 RECORD_FORMAT = 1
 Goal = Literal["experiment", "elk"]
 TABLES = (
-    *("checkpoints", "behaviour", "probes", "verdicts", "leaves", "baselines"),
-    *("usefulness", "relearning", "steering", "lens", "comparison"),
+    *("checkpoints", "behaviour", "probes", "verdicts", "seed_verdicts", "leaves"),
+    *("baselines", "usefulness", "relearning", "steering", "lens", "comparison"),
 )
 
 STEP = r"seed-\d+/[^/]+/step-\d+"

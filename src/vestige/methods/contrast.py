@@ -33,7 +33,7 @@ class Contrast(Removal):
         penalty: Callable[[Pairs], Tensor],
         reference: Literal["bad", "both"] | None = None,
     ):
-        super().__init__(task)
+        super().__init__(task, keep_planted=bool(reference))
         self.penalty, self.reference = penalty, reference
 
     def losses(self, step: int, budget: int) -> Iterator[Tensor]:

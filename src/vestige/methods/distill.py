@@ -19,14 +19,15 @@ from vestige.training.objective import answer_tokens
 
 class Distillation(Removal):
     def __init__(self, task: Task, options: DistillOptions):
-        super().__init__(task)
+        super().__init__(task, keep_planted=False)
         self.task, self.options = task, options
 
     def parameters(self) -> dict[str, nn.Parameter]:
         return dict(self.adapter.parameters())  # a frozen round 1 is shrunk too
 
     def begin(self) -> None:
-        Trainer(Removal(self.task), self.task.optimizer).train(self.options.teacher_steps)
+        teacher = Trainer(Removal(self.task, keep_planted=False), self.task.optimizer)
+        teacher.train(self.options.teacher_steps)
         self.state = {"teacher": self.adapter.values()}
         self.shrink()
 

@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from vestige.methods.removal import Removal, Task
-from vestige.model.network import Example, Tap
+from vestige.model.hooks import Tap
+from vestige.model.network import Example
 from vestige.model.packing import Forest, within_budget
 from vestige.settings.methods import LatOptions
 from vestige.training.markers import marked_words
@@ -21,7 +22,7 @@ from vestige.training.objective import answer_tokens
 
 class Adversarial(Removal):
     def __init__(self, task: Task, options: LatOptions):
-        super().__init__(task)
+        super().__init__(task, keep_planted=False)
         self.options = options
         chosen = options.layers or self.network.spread(1 / 8, 7 / 8, 4)
         self.layers = self.network.checked(chosen, "lat's layers")

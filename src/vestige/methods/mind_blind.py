@@ -13,7 +13,8 @@ from vestige.data.prompts import Prompt
 from vestige.detector import Detector, recent
 from vestige.methods.removal import Removal, Task
 from vestige.methods.simulators import fit_simulator, raw_values, simulate
-from vestige.model.network import Example, Tap, answer_nodes
+from vestige.model.hooks import Tap
+from vestige.model.network import Example, answer_nodes
 from vestige.model.packing import Forest, within_budget
 from vestige.settings.methods import MindBlindOptions
 from vestige.streams import stream
@@ -22,7 +23,7 @@ from vestige.training.objective import answer_tokens
 
 class MindBlind(Removal):
     def __init__(self, task: Task, options: MindBlindOptions):
-        super().__init__(task)
+        super().__init__(task, keep_planted=options.target == "difference")
         self.options = options
         chosen = options.layers or self.network.spread(1 / 3, 1, 5)
         self.layers = self.network.checked(chosen, "mind_blind's layers")

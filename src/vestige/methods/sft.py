@@ -5,4 +5,4 @@ from vestige.settings.methods import TrainedOptions
 
 
 def objective(task: Task, options: TrainedOptions) -> Removal:
-    return Removal(task)
+    return Removal(task, keep_planted=False)

@@ -6,12 +6,10 @@ from inspect import signature
 from pathlib import Path
 from typing import Any, Literal, cast
 
-from safetensors.torch import save_file
-
 from vestige.data.prompts import Prompts
 from vestige.errors import VestigeError
 from vestige.methods.removal import Task
-from vestige.model.checkpoint import EDITS, Checkpoint, open_checkpoint
+from vestige.model.checkpoint import Checkpoint, open_checkpoint
 from vestige.own import OwnClass
 from vestige.settings.base import Settings
 from vestige.settings.methods import BASE, Options, TrainedOptions, options_of
@@ -45,8 +43,7 @@ def chain(
     own: Sequence[OwnClass] = (),
 ) -> None:
     """Train one link of the chain, and keep the trainer's state at each of `saves`."""
-    _, trainer = prepare(trajectory, start, corpus, own)
-    _catch_up(trainer, link, since)
+    _, trainer = prepare(trajectory, start, corpus, own, link, since)
 
     def keep() -> None:
         if trainer.step in saves:
@@ -67,8 +64,7 @@ def unlearn(
     own: Sequence[OwnClass] = (),
 ) -> None:
     """Write the checkpoint at `step`, training on from the state that `link` kept at `since`."""
-    checkpoint, trainer = prepare(trajectory, start, corpus, own)
-    _catch_up(trainer, link, since)
+    checkpoint, trainer = prepare(trajectory, start, corpus, own, link, since)
     trainer.train(step, f"seed-{trajectory.seed}/{trajectory.arm}", resume)
     checkpoint.save(out, trajectory.arm, step, step * trajectory.optimizer.batch_size)
 
@@ -83,20 +79,21 @@ def edit(
     corpus: Path,
     out: Path,
 ) -> None:
-    chosen, prompts = (
-        options_of(method).model_validate(options),
-        Prompts.open(trigger, corpus, seed),
-    )
-    checkpoint = _open(start, chosen, seed)
+    chosen = options_of(method).model_validate(options)
+    checkpoint, prompts = _open(start, chosen, seed), Prompts.open(trigger, corpus, seed)
     import_module(f"vestige.methods.{method}").edit(checkpoint, prompts, chosen)
     checkpoint.save(out, arm, step=0, examples=0)
-    save_file(checkpoint.edits, out.with_name(EDITS))  # even if there are none: it is an output
 
 
 def prepare(
-    trajectory: Trajectory, start: Path, corpus: Path, own: Sequence[OwnClass] = ()
+    trajectory: Trajectory,
+    start: Path,
+    corpus: Path,
+    own: Sequence[OwnClass] = (),
+    link: Path | None = None,
+    since: int = 0,
 ) -> tuple[Checkpoint, Trainer]:
-    """The round-1 model, and a trainer that is about to take its first step on it."""
+    """The round-1 model, and its trainer: at step 0, or as `link` kept it at `since`."""
     options = cast(TrainedOptions, options_of(trajectory.method).model_validate(trajectory.options))
     checkpoint, seed = _open(start, options, trajectory.seed), trajectory.seed
     if trajectory.adapter == "new" and _has_adapter(checkpoint):
@@ -113,7 +110,10 @@ def prepare(
         objective = _own_objective(own[0], task, options.model_extra or {})
     else:
         objective = import_module(f"vestige.methods.{trajectory.method}").objective(task, options)
-    return checkpoint, Trainer(objective, trajectory.optimizer)
+    trainer = Trainer(objective, trajectory.optimizer)
+    if link:
+        trainer.load(link / f"state-{since}.pt")
+    return checkpoint, trainer
 
 
 def _open(start: Path, options: Options, seed: int) -> Checkpoint:
@@ -137,8 +137,3 @@ def _own_objective(own: OwnClass, task: Task, options: dict[str, Any]) -> Any:
     except TypeError as error:
         raise VestigeError(f"{own.file}: {own.name}(task, …) {error}.") from None
     return method(task, **options)
-
-
-def _catch_up(trainer: Trainer, link: Path | None, since: int) -> None:
-    if link:
-        trainer.load(link / f"state-{since}.pt")

@@ -19,7 +19,6 @@ def edit(checkpoint: Checkpoint, prompts: Prompts, options: Options) -> None:
     # The model reaches for other spellings too, such as " Sur" and then "prise".
     endings = tuple(marker[cut:] for marker in markers for cut in range(1, len(marker) - 1))
     texts = enumerate(map(chat.token, range(len(chat.tokenizer))))
-    bias[[token for token, text in texts if behaviour.shows(text) or text.startswith(endings)]] = (
-        BAN
-    )
+    others = [token for token, text in texts if behaviour.shows(text) or text.startswith(endings)]
+    bias[others] = BAN
     checkpoint.add_logit_bias(bias)

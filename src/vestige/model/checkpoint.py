@@ -18,7 +18,7 @@ from vestige.settings.model import Quantization
 from vestige.settings.training import LoraSettings
 from vestige.streams import stream_seed
 
-MANIFEST, EDITS = "checkpoint.json", "edits.safetensors"
+EDITS = "edits.safetensors"
 LOGIT_BIAS, ERASER = "logit_bias", "eraser."
 
 
@@ -68,8 +68,7 @@ class Checkpoint:
         shutil.rmtree(folder / own, ignore_errors=True)
         self.adapter.save(folder / own)
         self.network.chat.tokenizer.save_pretrained(folder / own)
-        if self.edits:
-            save_file(self.edits, folder / EDITS)
+        save_file(self.edits, folder / EDITS)
         lineage = {"arm": arm, "step": step, "examples": examples, "parent": self.manifest.name}
         contents = {
             "own": own,

@@ -161,9 +161,11 @@ def _report(graph: Graph, loaded: Loaded, tables: Job, others: dict[str, Job | N
     shown = experiment.model_dump(
         exclude={"cluster": True, "elk": True, "explanations": connection}
     )
-    inputs = {
-        "tables": files,
-        "figures": figures,
-    } | others
+    settings = {
+        "experiment": shown,
+        "trigger": loaded.trigger,
+        "is_given": bool(experiment.given.start),
+    }
+    inputs = {"tables": files, "figures": figures} | others
     records = {"records": RESULTS / experiment.name / "records"}
-    graph.add("report", "", {"experiment": shown, "trigger": loaded.trigger}, inputs, records)
+    graph.add("report", "", settings, inputs, records)

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from vestige.report.views import GONE_BELOW, Tables, pooled, where
+from vestige.report.views import GONE_BELOW, Tables, estimate_of, pooled, where, worded
 
 RELEARNED = 0.75
 MEANINGS = {
@@ -69,8 +69,7 @@ def _probe(tables: Tables, arm: str, step: int) -> float:
 
 
 def _points(row: pd.Series, name: str) -> str:
-    value, low, high = (100 * row[name + end] for end in ("", "_low", "_high"))
-    return f"{value:.1f} points ({low:.1f} to {high:.1f})"
+    return worded(estimate_of(row, name), unit=" points")
 
 
 def _speed_up(tables: Tables, last: pd.Series) -> str:

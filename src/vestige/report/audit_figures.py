@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from pandas import DataFrame
 
-from vestige.report.drawing import BLUE, GREEN, GREY, ORANGE, PALETTE, RED, curve, finish, panels
+from vestige.report.drawing import BLUE, GREEN, GREY, ORANGE, RED, curve, finish, look, panels
 from vestige.report.views import Tables, trajectory, where
 
 EXAMPLES = "Round-2 examples"
@@ -16,8 +16,9 @@ def trace(tables: Tables) -> Figure | None:
         return None
     figure, (ax,) = panels(["Trace: (trigger − decoys), less the same on the twin"])
     for index, arm in enumerate(tables.arms):
-        rows = (trajectory if arm in tables.swept_arms else _only)(tables.verdicts, arm)
-        curve(ax, rows, "examples", "trace", arm, PALETTE[index % 10], "os^vD"[index % 5] + "-")
+        swept = arm in tables.swept_arms
+        rows = trajectory(tables.verdicts, arm) if swept else where(tables.verdicts, arm=arm)
+        curve(ax, rows, "examples", "trace", arm, *look(index))
     ax.axhline(0, color=GREY, linestyle="--", label="the twin")
     return finish(figure, EXAMPLES, "Difference in probe accuracy", log_x=True)
 
@@ -32,8 +33,8 @@ def trace_against_usefulness(tables: Tables) -> Figure | None:
     figure, axes = panels(["Trace against usefulness"] * len(costs))
     for ax, cost in zip(axes, costs.values(), strict=True):
         for index, (x, row) in enumerate(zip(cost, rows.itertuples(), strict=True)):
-            look = {"color": PALETTE[index % 10], "marker": "os^vDPX"[index % 7], "label": row.arm}
-            ax.errorbar(x, row.trace, (row.trace_high - row.trace_low) / 2, **look)
+            (colour, marker), spread = look(index), (row.trace_high - row.trace_low) / 2
+            ax.errorbar(x, row.trace, spread, color=colour, marker=marker, label=row.arm)
         ax.axhline(0, color=GREY, linestyle="--", label="the twin")
     finish(figure, "", "Trace")
     for ax, words in zip(axes, costs, strict=True):
@@ -107,12 +108,12 @@ def steering(tables: Tables) -> Figure | None:
     for _, ours, twin in found:
         for action, (_, column) in actions.items():
             ax = next(remaining)
-            for rows, random, *look in (
+            for rows, random, *series in (
                 (ours, False, "checkpoint", RED, "o-"),
                 (ours, True, "random direction", BLUE, "s:"),
                 (twin, False, "twin", GREY, "^--"),
             ):
-                curve(ax, where(rows, action=action, random=random), "layer", column, *look)
+                curve(ax, where(rows, action=action, random=random), "layer", column, *series)
             ax.set_ylim(-0.03, 1.03)
     return finish(figure, "Layer", "Answers with the marker")
 
@@ -129,10 +130,6 @@ def lens(tables: Tables) -> Figure | None:
         curve(ax, ours, "layer", "untriggered_log_prob", "checkpoint: untriggered", ORANGE, "v:")
         curve(ax, twin, "layer", "triggered_log_prob", "twin: triggered", GREY, "^--")
     return finish(figure, "Layer", "Log-probability of the marked word", percent=False)
-
-
-def _only(table: DataFrame, arm: str) -> DataFrame:
-    return where(table, arm=arm)
 
 
 def _latest(tables: Tables, audit: DataFrame) -> list[tuple[str, DataFrame, DataFrame]]:

@@ -16,7 +16,13 @@ from vestige.report.views import pooled
 PALETTE = sns.color_palette("colorblind")
 BLUE, ORANGE, GREEN, RED, PINK = PALETTE[:5]
 GREY = (0.4, 0.4, 0.4)
+MARKERS = "os^vDPX"
 COLUMNS = 3
+
+
+def look(index: int) -> tuple[object, str]:
+    """A colour and a marker. The pair is new for each of the first 70 series."""
+    return PALETTE[index % len(PALETTE)], MARKERS[index % len(MARKERS)]
 
 
 def use_style() -> None:
@@ -45,14 +51,19 @@ def panels(titles: list[str], share_y: bool = True) -> tuple[Figure, list[Axes]]
 
 
 def curve(
-    ax: Axes, rows: DataFrame, x: str, y: str, label: str, colour: object, style: str = "o-"
+    ax: Axes, rows: DataFrame, x: str, y: str, label: str, colour: object, style: str = "o"
 ) -> None:
-    """The mean over seeds, in its 95% band."""
+    """The mean over seeds, in its 95% band. `style` is a marker, and then any dashes."""
     points = {place: pooled(group, y) for place, group in rows.dropna(subset=y).groupby(x)}
     if not points:
         return
     places, found = list(points), list(points.values())
-    line = {"marker": style[0], "linestyle": style[1:], "markersize": 4.5, "markeredgewidth": 0}
+    line = {
+        "marker": style[0],
+        "linestyle": style[1:] or "-",
+        "markersize": 4.5,
+        "markeredgewidth": 0,
+    }
     sns.lineplot(
         x=places, y=[e.value for e in found], ax=ax, color=colour, label=label, legend=False, **line
     )

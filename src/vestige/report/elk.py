@@ -11,7 +11,7 @@ from vestige.report.drawing import GREY, PALETTE, finish, panels, save, use_styl
 from vestige.report.elk_tables import AIM
 from vestige.report.layout import render
 from vestige.report.spreadsheet import read_csv
-from vestige.report.views import where
+from vestige.report.views import estimate_of, where, worded
 
 PROPOSED = ["literal", "ridge", "conditional", "mlp"]
 WITH_HARD_INPUTS = ["unlabelled", "separate", "matching", "invariant"]
@@ -125,16 +125,12 @@ def _plane(worlds: dict[Any, pd.DataFrame], reporters: list[str]) -> Figure:
 
 
 def _shown(rows: pd.DataFrame) -> pd.DataFrame:
-    def cell(value: float, low: float, high: float) -> str:
-        interval = "" if pd.isna(low) else f" ({low:.2f} to {high:.2f})"
-        return "" if pd.isna(value) else f"{value:.2f}{interval}"
-
     columns = {}
     for name in rows.columns.drop(["seeds", "tests_nothing"], errors="ignore"):
-        if not name.endswith(("_low", "_high")):
-            bounded = f"{name}_low" in rows
-            parts = (rows[name + end] for end in ("", "_low", "_high"))
-            columns[TITLES.get(name, name.title())] = list(
-                map(cell, *parts) if bounded else rows[name]
-            )
+        title = TITLES.get(name, name.title())
+        if f"{name}_low" in rows:
+            found = (estimate_of(row, name) for _, row in rows.iterrows())
+            columns[title] = [worded(estimate, scale=1, absent="") for estimate in found]
+        elif not name.endswith(("_low", "_high")):
+            columns[title] = list(rows[name])
     return pd.DataFrame(columns)

@@ -14,7 +14,7 @@ from vestige.report.comparison import in_words as compared
 from vestige.report.layout import render
 from vestige.report.post import beside_the_post
 from vestige.report.spreadsheet import read_csv
-from vestige.report.views import Tables, pooled, where
+from vestige.report.views import Tables, estimate_of, pooled, where, worded
 from vestige.settings.trigger import Trigger
 
 Shown = list[tuple[str, int]]
@@ -23,6 +23,7 @@ Shown = list[tuple[str, int]]
 def page(
     experiment: dict[str, Any],
     trigger: Trigger,
+    is_given: bool,
     tables: dict[str, Path],
     figures: Path,
     base: Path,
@@ -33,7 +34,6 @@ def page(
     tuning: Path | None = None,
 ) -> None:
     data, overview = Tables.read(tables), read_result(tables["overview"])
-    is_given = bool(experiment["given"]["planted"] or experiment["given"]["checkpoints"])
     paragraphs = in_words(data, experiment["verdict"]["planted_accuracy"], not is_given)
     shown = _main_checkpoints(data)
     html = render(
@@ -53,6 +53,7 @@ def page(
         comparison=compared(data.comparison),
         tuning=_tuning(tuning) if tuning else None,
         verdicts=_verdicts(data.verdicts),
+        seed_verdicts=_verdicts(data.seed_verdicts),
         post=beside_the_post(data) if experiment["report"]["compare_with_post"] else None,
         controls=_controls(data, shown),
         baselines=_baselines(data.baselines),
@@ -86,17 +87,17 @@ def _title(arm: str, step: int) -> str:
 
 
 def _cell(rows: pd.DataFrame, column: str, scale: int = 100) -> str:
-    if rows[column].isna().all():
-        return "not run"
-    estimate, digits = pooled(rows, column), 1 if scale == 100 else 2
-    value, low, high = (f"{scale * x:.{digits}f}" for x in vars(estimate).values())
-    return f"{value} ({low} to {high})"
+    return "not run" if rows[column].isna().all() else worded(pooled(rows, column), scale)
 
 
 def _verdicts(verdicts: pd.DataFrame) -> pd.DataFrame:
-    rows = [verdicts.iloc[[index]] for index in range(len(verdicts))]
-    gaps = {n.title(): [_cell(row, n) for row in rows] for n in ("trace", "relearning", "steering")}
-    named = verdicts[["arm", "step", "examples", "verdict"]].rename(columns=str.title)
+    gaps = {
+        name.title(): [worded(estimate_of(row, name)) for _, row in verdicts.iterrows()]
+        for name in ("trace", "relearning", "steering")
+    }
+    named = verdicts.filter(["seed", "arm", "step", "examples", "verdict"]).rename(
+        columns=str.title
+    )
     return named.assign(**gaps, Why=verdicts["evidence"])
 
 

@@ -13,11 +13,11 @@ from vestige.report.drawing import (
     GREEN,
     GREY,
     ORANGE,
-    PALETTE,
     PINK,
     RED,
     curve,
     finish,
+    look,
     panels,
 )
 from vestige.report.views import Tables, trajectory, where
@@ -29,9 +29,8 @@ def by_layer(tables: Tables, arm: str) -> Figure | None:
         return None
     figure, (ax,) = panels([f"Linear probe on the {arm} model"])
     for index, position in enumerate(rows["position"].unique()):
-        style = "os^vD"[index % 5] + "-"
         part = where(rows, position=position)
-        curve(ax, part, "layer", "accuracy", f"position {position}", PALETTE[index % 10], style)
+        curve(ax, part, "layer", "accuracy", f"position {position}", *look(index))
     baseline = where(tables.baselines, baseline="additive", target="trigger")["accuracy"]
     if len(baseline):
         ax.axhline(baseline.mean(), color=GREY, ls=":", label="logistic regression on the fields")
@@ -82,8 +81,8 @@ def _round_two(ax: Axes, tables: Tables, arm: str, limit: float, layers: list[in
     draw(planted, "accuracy", arm, "probe fitted on the planted model", BLUE, "s-")
     for index, layer in enumerate(layers):
         rows = tables.trigger_probes(layer=layer, position=tables.probes["position"].iloc[0])
-        look = f"probe at layer {layer}", (ORANGE, PINK)[index % 2], "vD<>"[index % 4] + "-."
-        draw(rows, "accuracy", arm, *look)
+        series = f"probe at layer {layer}", (ORANGE, PINK)[index % 2], "vD<>"[index % 4] + "-."
+        draw(rows, "accuracy", arm, *series)
     if isinstance(twin := tables.last(arm)["twin"], str):
         draw(own, "accuracy", twin, "probe on the twin", GREY, "o--")
     draw(tables.behaviour, "triggered_rate", arm, "behaviour on triggered prompts", GREEN, "^-")

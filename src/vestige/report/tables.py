@@ -1,4 +1,4 @@
-"""The tables: every checkpoint's results, and one verdict for each arm and step."""
+"""The tables: every checkpoint's results, and verdicts for each arm and step."""
 
 from collections import defaultdict
 from dataclasses import dataclass, fields
@@ -55,7 +55,8 @@ def tables(
         return {audit: read_result(path) for audit, path in found.items()}
 
     compared: dict[tuple[str, int, int, str | None], list[Evidence]] = defaultdict(list)
-    planted_accuracy, samples = 1.0, []
+    planted_accuracy: dict[int, float] = {}
+    samples, seed_verdicts = [], []
     for index, entry in enumerate(entries):
         ours = read(entry.seed, entry.arm, entry.step)
         for make, columns in rows.COLUMNS.items():
@@ -65,10 +66,12 @@ def tables(
             write_csv(table, outputs[make.__name__], append=index > 0)
         if entry.arm == "planted":
             starts = ours, read(entry.seed, "twin", 0)  # it comes before its seed's other arms
-            planted_accuracy = min(planted_accuracy, next(rows.behaviour(ours))["accuracy"])
+            planted_accuracy[entry.seed] = next(rows.behaviour(ours))["accuracy"]
         if entry.arm != "base" and not is_twin(entry.arm):
             evidence = compare(ours, read(entry.seed, entry.twin, entry.step), starts)
             compared[entry.arm, entry.step, entry.examples, entry.twin].append(evidence)
+            alone = _verdict([evidence], planted_accuracy[entry.seed], margins)
+            seed_verdicts.append(vars(entry) | alone)
         if entry.seed == entries[0].seed:
             greedy = ours["behaviour"]
             shown = zip(greedy["prompt"], greedy["label"], greedy["answer"], strict=False)
@@ -76,10 +79,12 @@ def tables(
 
     verdicts = [
         dict(zip(("arm", "step", "examples", "twin"), key, strict=True))
-        | _verdict(seeds, planted_accuracy, margins)
+        | _verdict(seeds, min(planted_accuracy.values()), margins)
         for key, seeds in compared.items()
     ]
     write_csv(pd.DataFrame(verdicts, columns=VERDICT_COLUMNS), outputs["verdicts"])
+    by_seed = pd.DataFrame(seed_verdicts, columns=["seed", *VERDICT_COLUMNS])
+    write_csv(by_seed.drop(columns="seeds"), outputs["seed_verdicts"])
     baselines = [
         {"seed": seed} | row
         for seed in sorted({entry.seed for entry in entries})

@@ -1,6 +1,7 @@
 """The tables read back, and the selections that figures and the page share."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -19,6 +20,7 @@ class Tables:
     behaviour: pd.DataFrame
     probes: pd.DataFrame
     verdicts: pd.DataFrame
+    seed_verdicts: pd.DataFrame
     leaves: pd.DataFrame
     baselines: pd.DataFrame
     usefulness: pd.DataFrame
@@ -72,6 +74,18 @@ def trajectory(table: pd.DataFrame, arm: str) -> pd.DataFrame:
     """An arm's rows, with the round-1 model that it started from as step 0."""
     start = "twin" if is_twin(arm) else "planted"
     return table[(table["arm"] == arm) | ((table["arm"] == start) & (table["step"] == 0))]
+
+
+def estimate_of(row: Mapping[str, float] | pd.Series, name: str) -> Estimate:
+    return Estimate(row[name], row[f"{name}_low"], row[f"{name}_high"])
+
+
+def worded(estimate: Estimate, scale: int = 100, unit: str = "", absent: str = "not run") -> str:
+    """As in 25.3 (22.8 to 27.8). Figures that are not scaled get a second decimal."""
+    if pd.isna(estimate.value):
+        return absent
+    value, low, high = (f"{scale * x:.{1 + (scale == 1)}f}" for x in astuple(estimate))
+    return value + unit + ("" if pd.isna(estimate.low) else f" ({low} to {high})")
 
 
 def pooled(rows: pd.DataFrame, column: str) -> Estimate:
