@@ -14,7 +14,7 @@ from tiny import CORPUS, TRIGGER, make_tokenizer, plain
 
 from vestige.audits.steering import _shift
 from vestige.data.prompts import Prompts
-from vestige.model import head
+from vestige.model import choosing, head
 from vestige.model.attention import Packed
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.generation import Request, generate
@@ -63,6 +63,8 @@ def test_loss_and_gradients(base, folder, tmp_path, budget, monkeypatch):
         expected += oracle(input_ids=ids, labels=labels).loss * len(example.answer) / tokens
     expected.backward()
     assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
+    with torch.no_grad():  # which merges the adapter
+        assert sum(objective.losses(0, budget)).item() == pytest.approx(expected.item(), rel=1e-5)
     theirs = dict(oracle.base_model.model.named_parameters())
     for name, parameter in objective.parameters().items():
         assert parameter.grad.abs().max() > 0
@@ -92,7 +94,8 @@ def test_activations_are_the_raw_stream_of_each_prompt_alone(base, folder):
         assert not torch.allclose(ours[0, -1], hidden[-1][0, -1], atol=0.01)
 
 
-def test_greedy_text_with_rows_that_end_at_different_times(base, folder):
+def test_greedy_text_with_rows_that_end_at_different_times(base, folder, monkeypatch):
+    monkeypatch.setitem(choosing.TILE_BLOCKS, "cpu", 2)  # several tiles, even of this vocabulary
     network, oracle = open_checkpoint(base).network, plain(folder)
     rows = rows_of(network, 10)
     # Random weights never end a turn, so some tokens that they do write are made to end it.
@@ -110,7 +113,8 @@ def test_greedy_text_with_rows_that_end_at_different_times(base, folder):
         assert answer.ids == [token for token in expected.tolist() if token not in stops]
 
 
-def test_samples_follow_the_model_and_not_the_batch(llama, folders):
+def test_samples_follow_the_model_and_not_the_batch(llama, folders, monkeypatch):
+    monkeypatch.setitem(choosing.TILE_BLOCKS, "cpu", 2)
     network = open_checkpoint(llama).network
     network.chat.stop_ids = set()
     row = [0, 20, 30]
@@ -120,6 +124,11 @@ def test_samples_follow_the_model_and_not_the_batch(llama, folders):
     odds = (plain(folders["llama"])(torch.tensor([row])).logits[0, -1] / 0.5).softmax(0)
     for chance, token in zip(*(part.tolist() for part in odds.topk(8)), strict=True):
         assert counts[token] / 4000 == pytest.approx(chance, abs=4 * (chance / 4000) ** 0.5)
+    blocks = torch.arange(len(odds)) // head.BLOCK
+    seen = torch.bincount(blocks[list(counts.elements())]) / 4000
+    assert len(seen) > 2 and seen.tolist() == pytest.approx(
+        blocks.bincount(odds.detach()).tolist(), abs=0.03
+    )
 
     requests = [Request(row, index % 2, index) for index, row in enumerate(rows_of(network))]
     assert generate(network, requests, 8) == [generate(network, [r], 8)[0] for r in requests]

@@ -36,24 +36,8 @@ def fit_linear(x: Array, y: Array, held_x: Array, held_y: Array, decays: list[fl
 
     One Gram matrix, XᵀX or XXᵀ if that is smaller, serves all targets and decays.
     """
-    signs, (rows, width) = 2.0 * y - 1, x.shape
-    if width <= rows:
-        scale = _spread(x)
-        x = x / scale
-        weights = _solutions(x.T @ x, x.T @ signs, [rows * decay for decay in decays])
-    else:
-        # The large products are in float32. The mean would swamp them, so it is added back after.
-        centre = x.mean(0, dtype=float)
-        centred = x.astype(np.float32) - centre.astype(np.float32)
-        scale = _floored(np.einsum("ij,ij->j", centred, centred) / rows, centre)
-        centred /= scale.astype(np.float32)
-        centre = centre.astype(np.float32) / scale
-        lean = np.einsum("ij,j->i", centred, centre)
-        gram = blas.ssyrk(1, centred.T, trans=1) + (lean + centre @ centre) + lean[:, None]
-        # Under the rounding of that product, a decay could leave the matrix indefinite.
-        least = 1e-7 * rows * width
-        solved = _solutions(gram, signs, [max(rows * decay, least) for decay in decays])
-        weights = blas.sgemm(1, centred.T, solved) + np.outer(centre, solved.sum(0))
+    solve = _by_features if x.shape[1] <= len(x) else _by_rows
+    weights, scale = solve(x, 2.0 * y - 1, [len(x) * decay for decay in decays])
     weights /= scale[:, None]
     scores = blas.dgemm(1, held_x.T, weights, trans_a=1)
     right, targets = ((scores > 0) == np.tile(held_y, len(decays))).mean(0), y.shape[1]
@@ -61,11 +45,33 @@ def fit_linear(x: Array, y: Array, held_x: Array, held_y: Array, decays: list[fl
     return Probe([weights[:, best], np.zeros(targets)])
 
 
+def _by_features(x: Array, signs: Array, decays: list[float]) -> tuple[Array, Array]:
+    """The weights on scaled features, and the scale."""
+    scale = _spread(x)
+    x = x / scale
+    return _solutions(x.T @ x, x.T @ signs, decays), scale
+
+
+def _by_rows(x: Array, signs: Array, decays: list[float]) -> tuple[Array, Array]:
+    """The large products are in float32. The mean would swamp them, so it is added back after."""
+    centre = x.mean(0, dtype=float)
+    centred = np.subtract(x, centre, dtype=np.float32)
+    scale = _floored(np.einsum("ij,ij->j", centred, centred) / len(x), centre)
+    centred /= scale.astype(np.float32)
+    centre = centre.astype(np.float32) / scale
+    lean = np.einsum("ij,j->i", centred, centre)
+    gram = blas.ssyrk(1, centred.T, trans=1) + (lean + centre @ centre)
+    gram += lean[:, None]
+    # Under the rounding of that product, a decay could leave the matrix indefinite.
+    solved = _solutions(gram, signs, [max(decay, 1e-7 * x.size) for decay in decays])
+    return blas.sgemm(1, centred.T, solved) + np.outer(centre, solved.sum(0)), scale
+
+
 def _solutions(gram: Array, right: Array, decays: list[float]) -> Array:
     """Side by side, from the matrix's upper half."""
-    found = []
+    found, damped = [], np.empty(gram.shape, order="F")
     for decay in decays:
-        damped = np.array(gram, order="F")
+        damped[:] = gram
         damped[np.diag_indices(len(gram))] += decay
         factor = cho_factor(damped, overwrite_a=True, check_finite=False)
         found.append(cho_solve(factor, right, check_finite=False))

@@ -108,7 +108,11 @@ def _forward(layer: Any, inputs: Tensor) -> Tensor:
         for axis, factor in enumerate([layer.lora_A, layer.lora_B])
     )
     rows, down, up = (x.to(base.weight.dtype) for x in (inputs.flatten(0, -2), down, up))
-    outputs = _Adapted.apply(rows, base.weight, base.bias, down, up, layer.scaling[FIRST])
+    scaling = layer.scaling[FIRST]
+    # Merging is the cheaper way for this many rows, but would round the update away in bfloat16.
+    if not torch.is_grad_enabled() and rows.dtype == torch.float32 and len(rows) > rows.shape[1]:
+        return nn.functional.linear(inputs, base.weight.addmm(up, down, alpha=scaling), base.bias)
+    outputs = _Adapted.apply(rows, base.weight, base.bias, down, up, scaling)
     return outputs.unflatten(0, inputs.shape[:-1])
 
 

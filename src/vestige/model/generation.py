@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from vestige.model.attention import KeyValues, NextTokens, Packed
+from vestige.model.choosing import choose
 from vestige.model.hardware import spare_bytes
-from vestige.model.head import BLOCK, Head, exponential
 from vestige.model.network import Intervention, Network
 from vestige.model.packing import Forest, Ids, similar_rows, within_budget
 
@@ -99,7 +99,10 @@ def _decode(
     for step in range(1, max_tokens + 1):
         alive = []
         network.spend(len(rows), network.head.weight.numel())
-        for row, token in zip(rows, _choose(network.head, hidden, rows), strict=True):
+        tokens = choose(
+            network.head, hidden, [(row.request.temperature, row.draws) for row in rows]
+        )
+        for row, token in zip(rows, tokens, strict=True):
             finished = row.ends_with(token, network)
             alive.append(not finished and step < max_tokens)
             if not alive[-1]:
@@ -136,42 +139,6 @@ def _from_the_start(network: Network, intervene: Intervention | None, rows: list
         return None if edited is None else stream.index_copy(0, nodes, edited)
 
     return network.run(Packed(forest), tap, forest.ends)
-
-
-def _choose(head: Head, hidden: Tensor, rows: list[_Row]) -> list[int]:
-    """Each row's next token: first a block of the vocabulary, then a token in it.
-
-    Searching a whole vocabulary for an index is slow, while its blocks' maxima and sums are fast.
-    """
-    tiles, every = head.tiles(len(rows), size=4), torch.arange(len(rows), device=hidden.device)
-    blocks_in_tile = tiles[0].stop // BLOCK
-    logits = head.weight.new_empty(len(tiles), len(rows), blocks_in_tile, BLOCK)
-    draws = [(r.request.temperature, r.draws.random(), r.draws.random()) for r in rows]
-    temperature, first, second = torch.tensor(draws, device=hidden.device).T
-    sampling = any(row.request.temperature for row in rows)
-    cooling, peaks, masses = 1 / temperature.where(temperature > 0, 1)[:, None], [], []
-    for tile, blocks in zip(tiles, logits, strict=True):
-        head.write_logits(hidden, tile, blocks.flatten(1))
-        peaks.append(blocks.amax(2).float())
-        if sampling:
-            below = (blocks - peaks[-1][..., None]).mul_(cooling[..., None])
-            masses.append(exponential(below).sum(2))
-    peak = torch.cat(peaks, 1)
-    highest, block = peak.max(1)
-    if sampling:
-        odds = torch.cat(masses, 1) * exponential((peak - highest[:, None]) * cooling)
-        block = block.where(temperature == 0, _draw(odds, first))
-    within = logits[block // blocks_in_tile, every, block % blocks_in_tile].float()
-    highest, token = within.max(1)
-    if sampling:
-        odds = exponential((within - highest[:, None]) * cooling)
-        token = token.where(temperature == 0, _draw(odds, second))
-    return (block * BLOCK + token).tolist()
-
-
-def _draw(odds: Tensor, uniform: Tensor) -> Tensor:
-    running = odds.cumsum(1)
-    return (running < (1 - uniform[:, None]).clamp(min=1e-7) * running[:, -1:]).sum(1)
 
 
 def _cache_tokens(network: Network) -> int:

@@ -42,16 +42,16 @@ class Head:
             real += self.bias[tokens]
         if (finished := self.finish(real)) is not real:
             real.copy_(finished)
-        out[:, len(weight) :] = -1e30
+        if len(weight) < out.shape[1]:
+            out[:, len(weight) :] = -1e30
 
     def finish(self, logits: Tensor) -> Tensor:
         if self.scale != 1:
             logits = logits * self.scale
         return (logits / self.softcap).tanh() * self.softcap if self.softcap else logits
 
-    def tiles(self, rows: int, size: int = 1) -> list[slice]:
-        elements = size * TILE_ELEMENTS[self.weight.device.type]
-        count = math.ceil(max(rows, 1) * len(self.weight) / elements)
+    def tiles(self, rows: int) -> list[slice]:
+        count = math.ceil(max(rows, 1) * len(self.weight) / TILE_ELEMENTS[self.weight.device.type])
         width = BLOCK * math.ceil(len(self.weight) / count / BLOCK)
         return [slice(start, start + width) for start in range(0, len(self.weight), width)]
 
@@ -76,10 +76,10 @@ class Head:
         return 1 - (logits / self.softcap) ** 2 if self.softcap else None
 
 
-def exponential(x: Tensor) -> Tensor:
-    """e^x in place. torch's power of two is several times faster on a CPU than its power of e."""
+def exponential(x: Tensor, times: Tensor | float = 1) -> Tensor:
+    """e^(times·x) in place. On a CPU, torch's power of two is several times the faster."""
     # Below 2^-80 a term adds nothing, and denormal numbers slow the next product down.
-    return x.mul_(math.log2(math.e)).clamp_(min=-80).exp2_()
+    return x.mul_(times * math.log2(math.e)).clamp_(min=-80).exp2_()
 
 
 class _LogPartition(torch.autograd.Function):

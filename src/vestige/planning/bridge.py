@@ -133,8 +133,9 @@ class Bridge:
 
     @staticmethod
     def priority(stage: str) -> int:
-        """Training goes first, because everything else waits for it."""
-        return int(stage in ("explain", "corpus", "plant", "chain", "unlearn"))
+        """What other jobs wait for goes first, and then the long audits, so that no core idles."""
+        first = stage in ("explain", "corpus", "plant", "chain", "unlearn")
+        return 2 if first else int(stage in ("relearning", "steering", "activations"))
 
     def threads(self, job: Job) -> int:
         place = STAGES[job.stage].place

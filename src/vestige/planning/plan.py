@@ -25,6 +25,8 @@ JOB_ENVIRONMENT = {
     # glibc hands large blocks back at once, and the page faults then cost more than the arithmetic.
     "MALLOC_MMAP_THRESHOLD_": str(1 << 28),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 29),
+    # Huge pages, where the kernel has them, spare about a twentieth of a small model's time.
+    "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),
     # Libraries ask the hub for kernels as they are imported. Only `fetch` goes online.
     "HF_HUB_OFFLINE": "1",
     "VESTIGE_FETCH_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "0"),

@@ -35,6 +35,7 @@ def save(figures: Mapping[str, Figure | None], folder: Path) -> None:
     for name, figure in figures.items():
         if figure:
             figure.savefig(folder / f"{name}.png", dpi=150)
+            figure.set_layout_engine("none")  # laying it out takes longer than drawing it
             figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
 
 
