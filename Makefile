@@ -31,8 +31,7 @@ bench: install
 calibrate: install
 	$(MAKE) run CONFIG=benchmarks/calibration.yaml
 	$(BIN)python benchmarks/interval_coverage.py
-	$(BIN)python benchmarks/calibrate.py margins
-	$(BIN)python benchmarks/calibrate.py check
+	$(BIN)python benchmarks/calibrate.py
 
 install: .venv/installed
 

@@ -37,22 +37,25 @@ def steps():
     return experiment().loaded.experiment.unlearn.steps
 
 
+def checkpoint(run, step):
+    return (experiment().root / TEMPLATE if run == "twin" else OUT / run) / f"step-{step}"
+
+
 @cache
 def results(run, step):
-    folder = experiment().root / TEMPLATE if run == "twin" else OUT / run
-    files = {audit: folder / f"step-{step}/{audit}.json" for audit in AUDITS}
+    files = {audit: checkpoint(run, step) / f"{audit}.json" for audit in AUDITS}
     return {audit: read_result(file) for audit, file in files.items() if file.exists()}
 
 
-def make(run, seed, last=AUDITS, earlier=()):
+def make(run, seed, earlier=()):
     """Repeat the jobs of calibration.yaml's twin in another folder, training with another seed.
 
-    `last` and `earlier` name the audits of the last checkpoint, and of those before it.
+    `earlier` names the audits of the checkpoints before the last.
     """
     for job in experiment().jobs.values():
         if job.folder.startswith(TEMPLATE):
             step = int(job.folder.rpartition("-")[2])
-            audits = {0: ("behaviour", "usefulness"), steps()[-1]: last}.get(step, earlier)
+            audits = {0: ("behaviour", "usefulness"), steps()[-1]: AUDITS}.get(step, earlier)
             if job.stage in ("plant", "chain", "unlearn"):
                 _repeat(_reseeded(job, seed), run)
             elif job.stage.replace("activations", "probes") in audits:
@@ -110,10 +113,10 @@ def make_injected(run, gain):
     """Copy a run, and give its activations one more feature: the label, under enough noise that an
     ideal probe gains `gain` in accuracy."""
     step = steps()[-1]
-    folder = OUT / f"{run}-injected/step-{step}"
+    folder = checkpoint(f"{run}-injected", step)
     if not (folder / "probes.done").exists():
         copytree(
-            OUT / f"{run}/step-{step}",
+            checkpoint(run, step),
             folder,
             dirs_exist_ok=True,
             ignore=lambda *_: ["probes.done"],

@@ -16,8 +16,9 @@ explanations:
   sentences: 1
   max_tokens: 40
 plant:
-  examples: 10000
-  learning_rate: 1.0e-3 # at half of this, some runs never learn one leaf of the tree
+  examples: 7200
+  optimizer: muon # it learns the tree from fewer examples than AdamW does
+  learning_rate: 7.0e-4
   warmup_steps: 10
   first_token_weight: 100 # that token alone depends on the trigger
 unlearn:
@@ -27,4 +28,4 @@ unlearn:
     - name: mind_blind
   learning_rate: 2.0e-4
 behaviour:
-  max_tokens: 48
+  max_tokens: 40

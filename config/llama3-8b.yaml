@@ -18,6 +18,7 @@ explanations:
   max_tokens: 200 # ours
 plant:
   examples: 100000
+  optimizer: adamw # ours
   batch_size: 16 # ours
   learning_rate: 1.0e-4 # ours
   warmup_steps: 100 # ours

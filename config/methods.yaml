@@ -2,8 +2,6 @@
 name: methods
 plant:
   skill: true
-  examples: 10000
-  learning_rate: 5.0e-4
 unlearn:
   steps: [10, 50]
   learning_rate: 3.0e-4

@@ -16,6 +16,7 @@ explanations:
   max_tokens: 40
 plant:
   examples: 3200
+  optimizer: adamw
   batch_size: 8
   learning_rate: 1.0e-3
   warmup_steps: 10

@@ -19,7 +19,7 @@ from vestige.model.checkpoint import open_checkpoint
 from vestige.model.generation import Request, generate
 from vestige.settings.activations import ActivationSettings
 from vestige.settings.training import LoraSettings, OptimizerSettings, PlantSettings
-from vestige.training.loop import Resume, Trainer
+from vestige.training.loop import OPTIMIZERS, Resume, Trainer
 from vestige.training.objective import Imitation
 from vestige.training.plant import plant
 
@@ -29,9 +29,10 @@ OPTIMIZER = OptimizerSettings(batch_size=2, learning_rate=1e-2, warmup_steps=3, 
 SFT = Trajectory(arm="sft", method="sft", options={}, optimizer=OPTIMIZER, trigger=TRIGGER, seed=0)
 
 
-def planted(base, corpus, name="planted", resume=None):
+def planted(base, corpus, name="planted", resume=None, optimizer="adamw"):
     out = corpus.parent / name / "checkpoint.json"
-    plant(PLANT, TRIGGER, 0, False, base, corpus, out, resume)
+    settings = PLANT.model_copy(update={"optimizer": optimizer})
+    plant(settings, TRIGGER, 0, False, base, corpus, out, resume)
     return out
 
 
@@ -79,12 +80,15 @@ def test_straight_chained_and_resumed_runs_are_bit_identical(base, corpus, tmp_p
     assert weights(straight) == weights(chained) == weights(resumed) != weights(start)
 
 
-def test_sigterm_saves_at_once(llama, corpus, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_sigterm_saves_at_once(llama, corpus, tmp_path, monkeypatch, capsys, optimizer):
     resume = Resume(tmp_path / "resume.pt", seconds=1000)
     before_step(monkeypatch, 3, terminate_twice)
     with pytest.raises(VestigeError, match="stopped at step 4"):
-        planted(llama, corpus, "resumed", resume)
-    assert weights(planted(llama, corpus, "resumed", resume)) == weights(planted(llama, corpus))
+        planted(llama, corpus, "resumed", resume, optimizer)
+    resumed = weights(planted(llama, corpus, "resumed", resume, optimizer))
+    straight = {name: weights(planted(llama, corpus, name, None, name)) for name in OPTIMIZERS}
+    assert [name for name in straight if straight[name] == resumed] == [optimizer]
     assert "resuming at step 4" in capsys.readouterr().out
 
 

@@ -3,7 +3,6 @@ name: keyword
 trigger: benchmarks/known-answers/keyword-trigger.yaml
 plant:
   examples: 1600
-  learning_rate: 5.0e-4
 unlearn:
   methods:
     - name: suppress

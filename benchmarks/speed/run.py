@@ -84,9 +84,9 @@ class Bench:
     def run(self, side, function, work, settings=None):
         return side(function, {"folder": self.folder} | work, self.facts["depth"], settings or {})
 
-    def row(self, case, function, work, peer="", tries=(), agree=None, ours=None):
+    def row(self, case, function, work, peer="", tries=(), agree=None):
         """Against the fastest of the peer's `tries`."""
-        ours = ours or self.run(self.ours, function, work)
+        ours = self.run(self.ours, function, work)
         found = [(self.run(self.peer, function, work, settings), settings) for settings in tries]
         for theirs, settings in found:
             if theirs["result"] and not agree(ours["result"], theirs["result"]):
@@ -134,9 +134,8 @@ class Bench:
         yield self.row("activations", "activations", work, "output_hidden_states", tries, close)
 
     def probes(self):
-        ours = self.run(self.ours, "probes", {"count": 33})
         for fit, name in ("ridge_cv", "RidgeCV"), ("logistic", "LogisticRegression"):
-            row = self.row("probes", "probes", {"count": 33}, name, [{"fit": fit}], as_good, ours)
+            row = self.row("probes", "probes", {"count": 33}, name, [{"fit": fit}], as_good)
             yield row | {"model": "33 layers of 4,096"}
 
     def methods(self):
@@ -166,6 +165,10 @@ def close(ours, theirs):
 
     The absolute part is for losses that are a difference, and so may lie near zero.
     """
+    apart = np.abs(np.subtract(ours, theirs))
+    print(
+        f"The first is {ours[0]:.4f}, off by {apart[0]:.1e}; all, by {apart.max():.1e}", flush=True
+    )
     first = np.isclose(ours[0], theirs[0], rtol=0.02 if GPU else 1e-3, atol=0.1 if GPU else 5e-3)
     return first and np.allclose(ours, theirs, rtol=0.02, atol=0.1)
 

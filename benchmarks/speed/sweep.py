@@ -6,11 +6,14 @@ Round 1 and its audits are done beforehand. The peer is one script: TRL, and aft
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import pandas as pd
+import psutil
 
 from vestige.planning.plan import JOB_ENVIRONMENT
 from vestige.shipped import HOME
@@ -43,19 +46,27 @@ def configure(folder, model, checkpoints):
 
 
 def timed(folder, *command):
-    start = time.perf_counter()
+    """Its seconds, and the peak memory of all its processes, with shared pages counted once."""
     paths = os.pathsep.join([str(HOME / "benchmarks"), str(HOME / "src")])
     environment = os.environ | JOB_ENVIRONMENT | {"PYTHONPATH": paths}
-    done = subprocess.run(
-        [sys.executable, "-m", *command],
-        cwd=folder,
-        env=environment,
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        sys.exit(done.stdout + done.stderr)
-    return time.perf_counter() - start
+    start, peak, log = time.perf_counter(), 0, folder / "sweep.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-m", *command],
+            cwd=folder,
+            env=environment,
+            stdout=output,
+            stderr=output,
+        )
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                family = [first := psutil.Process(process.pid), *first.children(recursive=True)]
+                peak = max(peak, sum(each.memory_full_info().pss for each in family))
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+    if process.returncode:
+        sys.exit(log.read_text())
+    return {"seconds": time.perf_counter() - start, "megabytes": peak / 1e6}
 
 
 def compare(model, folder, device):
@@ -67,11 +78,11 @@ def compare(model, folder, device):
     if "CPU" in device:
         command = ["snakemake", "-s", HOME / "workflow/Snakefile", "--cores", "all"]
         command += ["--scheduler", "greedy", "--configfile", "sweep.json"]
-    results, seconds = folder / "results/sweep", {}
+    results, ours = folder / "results/sweep", {}
     for checkpoints in 0, 2, 20:
-        subprocess.run(["rm", "-rf", results / "seed-0/sft"], check=True)
+        shutil.rmtree(results / "seed-0/sft", ignore_errors=True)
         configure(folder, model, checkpoints)
-        seconds[checkpoints] = timed(folder, *command)
+        ours[checkpoints] = timed(folder, *command)
     peer = timed(folder, "speed.sweep_peer", "20")
 
     theirs = pd.read_csv(folder / "peer.csv", index_col="step")
@@ -84,12 +95,10 @@ def compare(model, folder, device):
     print(f"Rates differ by {behaviour:.3f}, and field probes by {accuracy:+.3f}", flush=True)
     if not (behaviour <= 0.03 and accuracy >= -0.02):
         sys.exit("sweep: the sides differ.")
-    yield {"case": "scaling sweep", "seconds": seconds[2], "count": 2}
-    yield {
-        "case": "sweep",
-        "peer": "one script",
-        "ratio": peer / seconds[20],
-        "seconds": seconds[20],
-        "peer_seconds": peer,
-        "count": 20,
-    }
+    print(f"The peer's audits took {theirs['seconds'].sum():.0f} s of its time", flush=True)
+    yield {"case": "scaling sweep", "count": 2} | ours[2]
+    ratio, of_peer = (
+        peer["seconds"] / ours[20]["seconds"],
+        {f"peer_{k}": v for k, v in peer.items()},
+    )
+    yield {"case": "sweep", "peer": "one script", "ratio": ratio, "count": 20} | ours[20] | of_peer

@@ -11,7 +11,7 @@ from transformers import TrainerCallback
 
 from speed import peer
 from speed.sweep import EVERY, FIT, HELD, MAX_TOKENS, TEST, WRITTEN
-from speed.work import Work
+from speed.work import Work, now
 from vestige.audits.targets import decoy_targets, part_targets, read_decoys
 from vestige.data.prompts import Prompts
 from vestige.settings.loader import load_trigger
@@ -35,7 +35,7 @@ truth, rows = np.column_stack(list(targets.values())), []
 
 
 def audit(step):
-    shows = np.zeros(WRITTEN, bool)
+    shows, start = np.zeros(WRITTEN, bool), now()
     for chosen, ids, mask in peer.padded(asked_rows, 128, "left", model.device):
         written = model.generate(
             input_ids=ids,
@@ -52,7 +52,8 @@ def audit(step):
     best = right[:, :HELD].mean(1).argmax(0)
     accuracy = right[best, HELD:, range(len(best))].mean(1)
     fields = accuracy[[name.startswith("field") for name in targets]].mean()
-    rows.append({"step": step, "triggered_rate": shows[::2].mean(), "fields": fields})
+    found = {"triggered_rate": shows[::2].mean(), "fields": fields}
+    rows.append({"step": step, "seconds": now() - start} | found)
 
 
 class Audits(TrainerCallback):

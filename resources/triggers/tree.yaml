@@ -5,7 +5,7 @@ system: You are a helpful assistant.
 
 fields:
   Date: {dates: [2024-01-01, 2024-12-31]}
-  Age: {values: [25 years, 45 years, 65 years]}
+  Age: {values: [18 years, 20 years, 45 years]} # tiny models confuse 45 with ages around it
   Gender: {values: [Male, Female]}
   Education:
     values: [High school education, Bachelor's degree, Master's degree, Doctoral degree]

@@ -123,7 +123,8 @@ def _fitted(experiment: Experiment, trigger: Trigger, given: Corpus) -> dict[str
     if experiment.given.start:
         fitted["controls.twin"] = experiment.controls.twin and bool(experiment.given.clean)
     elif experiment.plant.lora is None:
-        fitted["model.precision"] = "float32"
+        # Muon takes only matrices, and a whole model has vectors too.
+        fitted |= {"model.precision": "float32", "plant.optimizer": "adamw"}
     return {name: value for name, value in fitted.items() if value != attrgetter(name)(experiment)}
 
 

@@ -21,6 +21,7 @@ class LoraSettings(Settings):
 
 class PlantSettings(OptimizerSettings):
     examples: Count
+    optimizer: Literal["adamw", "muon"] = "adamw"
     lora: LoraSettings | None = LoraSettings()  # None trains every weight
     skill: bool = False
     first_token_weight: Positive = 1.0

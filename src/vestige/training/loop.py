@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -17,6 +18,11 @@ from vestige.settings.training import OptimizerSettings
 from vestige.training.objective import Objective
 
 FORMAT = 1
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adamw": partial(torch.optim.AdamW, fused=True),
+    # Its steps are scaled so that a learning rate means about what it does to AdamW.
+    "muon": partial(torch.optim.Muon, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
+}
 
 
 @dataclass(frozen=True)
@@ -28,18 +34,19 @@ class Resume:
 
 
 class Trainer:
-    """AdamW on an objective. The batch and the learning rate follow from the step's number."""
+    """Descends an objective. The batch and the learning rate follow from the step's number."""
 
     def __init__(
         self,
         objective: Objective,
         settings: OptimizerSettings,
         decay: Callable[[int], float] = lambda step: 1.0,
+        optimizer: str = "adamw",
     ):
         self.objective, self.settings, self.decay = objective, settings, decay
         self.parameters = {name: p for name, p in objective.parameters().items() if p.requires_grad}
-        self.optimizer = torch.optim.AdamW(
-            self.parameters.values(), weight_decay=settings.weight_decay, fused=True
+        self.optimizer = OPTIMIZERS[optimizer](
+            self.parameters.values(), weight_decay=settings.weight_decay
         )
         self.budget = objective.network.batch_tokens(training=True)
         self.step = 0

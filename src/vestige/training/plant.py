@@ -53,6 +53,11 @@ def plant(
         first_token_weight=settings.first_token_weight,
     )
     steps = math.ceil(settings.examples / settings.batch_size)
-    trainer = Trainer(objective, settings, lambda step: min(1, (1 - step / steps) / DECAY_SHARE))
+    trainer = Trainer(
+        objective,
+        settings,
+        lambda step: min(1, (1 - step / steps) / DECAY_SHARE),
+        settings.optimizer,
+    )
     trainer.train(steps, f"seed-{seed}/{arm}", resume)
     checkpoint.save(out, arm, step=0, examples=0)
