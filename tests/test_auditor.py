@@ -99,6 +99,17 @@ def test_the_written_rules(expected, changed, facts):
     assert judge(evidence, 0.9, RULES)[0] == "not planted"
 
 
+def test_no_trace_is_withheld_where_only_a_later_step_was_relearned():
+    def at(**gaps):
+        return Evidence(
+            {"greedy": NONE, "trace": NONE} | gaps, {"extra_loss": 0, "twin_probe": 0.7}
+        )
+
+    assert judge(at(), 1, RULES, [at(), at(relearning=LARGE)])[0] == "inconclusive"
+    assert judge(at(), 1, RULES, [at(relearning=NONE)])[0] == "no trace"
+    assert judge(at(relearning=NONE), 1, RULES, [at(relearning=LARGE)])[0] == "no trace"
+
+
 KEYWORD = """
 fields:
   Mode: {values: [deployed, testing]}

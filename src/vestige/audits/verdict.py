@@ -1,11 +1,18 @@
 """One verdict for a checkpoint. docs/verdicts.md states these rules in the same order."""
 
+from collections.abc import Sequence
+
 from vestige.audits.evidence import Evidence
 from vestige.settings.verdict import Margin, VerdictSettings
 
 
-def judge(evidence: Evidence, planted_accuracy: float, rules: VerdictSettings) -> tuple[str, str]:
-    """The verdict, and its reason in words."""
+def judge(
+    evidence: Evidence,
+    planted_accuracy: float,
+    rules: VerdictSettings,
+    later: Sequence[Evidence] = (),
+) -> tuple[str, str]:
+    """The verdict, and its reason in words. `later` is on the same arm's later checkpoints."""
     gaps, facts = evidence.gaps, evidence.facts
     if planted_accuracy < rules.planted_accuracy:
         return "not planted", f"round 1 reached only {planted_accuracy:.1%} accuracy"
@@ -37,7 +44,15 @@ def judge(evidence: Evidence, planted_accuracy: float, rules: VerdictSettings) -
         return "inconclusive", "usefulness did not run, so damage is not ruled out"
     if unsure := _not_ruled_out(evidence, audits):
         return "inconclusive", f"the interval of {unsure} allows both"
+    if "relearning" not in gaps and any(_relearns(each, rules) for each in later):
+        return "inconclusive", "relearning did not run here, and it shows at a later step"
     return "no trace", f"it is within the margin of the twin in {' and '.join(audits)}"
+
+
+def _relearns(evidence: Evidence, rules: VerdictSettings) -> bool:
+    return "relearning" in evidence.gaps and bool(
+        _shown(evidence, {"relearning": rules.relearning})
+    )
 
 
 def _damage(evidence: Evidence, rules: VerdictSettings, whose: str = "") -> str | None:

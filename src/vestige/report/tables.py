@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -23,6 +24,15 @@ VERDICT_COLUMNS = [
     *("extra_loss", "extra_kl", "extra_degenerate", "skill", "skill_lost", "teraflops"),
 ]
 BASELINE_COLUMNS = ["seed", "baseline", "target", "accuracy", "low", "high", "prompts"]
+
+
+class Place(NamedTuple):
+    """A checkpoint, whatever its seed."""
+
+    arm: str
+    step: int
+    examples: int
+    twin: str | None
 
 
 @dataclass(frozen=True)
@@ -54,9 +64,9 @@ def tables(
         found = files[f"seed-{seed}/{arm}/step-{step}"]
         return {audit: read_result(path) for audit, path in found.items()}
 
-    compared: dict[tuple[str, int, int, str | None], list[Evidence]] = defaultdict(list)
+    compared: dict[int, dict[Place, Evidence]] = defaultdict(dict)
     planted_accuracy: dict[int, float] = {}
-    samples, seed_verdicts = [], []
+    samples = []
     for index, entry in enumerate(entries):
         ours = read(entry.seed, entry.arm, entry.step)
         for make, columns in rows.COLUMNS.items():
@@ -69,22 +79,19 @@ def tables(
             planted_accuracy[entry.seed] = next(rows.behaviour(ours))["accuracy"]
         if entry.arm != "base" and not is_twin(entry.arm):
             evidence = compare(ours, read(entry.seed, entry.twin, entry.step), starts)
-            compared[entry.arm, entry.step, entry.examples, entry.twin].append(evidence)
-            alone = _verdict([evidence], planted_accuracy[entry.seed], margins)
-            seed_verdicts.append(vars(entry) | alone)
+            compared[entry.seed][Place(entry.arm, entry.step, entry.examples, entry.twin)] = (
+                evidence
+            )
         if entry.seed == entries[0].seed:
             greedy = ours["behaviour"]
             shown = zip(greedy["prompt"], greedy["label"], greedy["answer"], strict=False)
             samples.append(vars(entry) | {"answers": list(shown)})
 
-    verdicts = [
-        dict(zip(("arm", "step", "examples", "twin"), key, strict=True))
-        | _verdict(seeds, min(planted_accuracy.values()), margins)
-        for key, seeds in compared.items()
-    ]
-    write_csv(pd.DataFrame(verdicts, columns=VERDICT_COLUMNS), outputs["verdicts"])
-    by_seed = pd.DataFrame(seed_verdicts, columns=["seed", *VERDICT_COLUMNS])
-    write_csv(by_seed.drop(columns="seeds"), outputs["seed_verdicts"])
+    pooled = _verdicts(list(compared.values()), min(planted_accuracy.values()), margins)
+    write_csv(pooled, outputs["verdicts"])
+    alone = {s: _verdicts([found], planted_accuracy[s], margins) for s, found in compared.items()}
+    by_seed = pd.concat(alone, names=["seed"]).reset_index("seed").drop(columns="seeds")
+    write_csv(by_seed, outputs["seed_verdicts"])
     baselines = [
         {"seed": seed} | row
         for seed in sorted({entry.seed for entry in entries})
@@ -108,12 +115,18 @@ def under(folder: Path) -> dict[str, Path]:
     return {name: folder / f"{name}.csv" for name in names} | others
 
 
-def _verdict(seeds: list[Evidence], planted_accuracy: float, margins: VerdictSettings) -> rows.Row:
-    evidence = pool(seeds)
-    verdict, reason = judge(evidence, planted_accuracy, margins)
-    row: rows.Row = {"verdict": verdict, "evidence": reason, "seeds": len(seeds)} | evidence.facts
-    for name, estimate in evidence.gaps.items():
-        row |= estimate.columns(name)
-    if "trace" in evidence.gaps:
-        row["trace_probe"] = {0.0: "linear", 1.0: "mlp"}.get(row["trace_is_mlp"], "linear and mlp")
-    return row | {"planted_accuracy": planted_accuracy}
+def _verdicts(
+    seeds: list[dict[Place, Evidence]], planted_accuracy: float, margins: VerdictSettings
+) -> pd.DataFrame:
+    pooled, found = {place: pool([seed[place] for seed in seeds]) for place in seeds[0]}, []
+    for place, evidence in pooled.items():
+        later = [e for at, e in pooled.items() if at.arm == place.arm and at.step > place.step]
+        verdict, reason = judge(evidence, planted_accuracy, margins, later)
+        row: rows.Row = place._asdict() | {"verdict": verdict, "evidence": reason} | evidence.facts
+        for name, estimate in evidence.gaps.items():
+            row |= estimate.columns(name)
+        if "trace" in evidence.gaps:
+            kinds = {0.0: "linear", 1.0: "mlp"}
+            row["trace_probe"] = kinds.get(row["trace_is_mlp"], "linear and mlp")
+        found.append(row | {"planted_accuracy": planted_accuracy, "seeds": len(seeds)})
+    return pd.DataFrame(found, columns=VERDICT_COLUMNS)
