@@ -185,7 +185,7 @@ def test_distill_shrinks_the_product_of_the_factors(start, corpus):
 
 @pytest.mark.parametrize("target", ["difference", "label", "path"])
 def test_a_simulator_has_variance_one_and_nothing_that_is_harmless(target, start, corpus):
-    removal = prepare(trajectory("mind_blind"), start, corpus)[1].objective
+    removal = prepare(trajectory("mind_blind", target=target), start, corpus)[1].objective
     harmless, values = raw_values(target, removal, PROMPTS.training("any", 0, 1200), [1, 2])
     simulator = fit_simulator(harmless[:, :800], values[:, :800])
     state = simulate(simulator, harmless, values)[800:].cpu().numpy()

@@ -100,7 +100,8 @@ def test_greedy_text_with_rows_that_end_at_different_times(base, folder, monkeyp
     rows = rows_of(network, 10)
     # Random weights never end a turn, so some tokens that they do write are made to end it.
     free = generate(network, [Request(row) for row in rows], 12)
-    network.chat.stop_ids |= {free[index].ids[place] for index, place in [(0, 2), (3, 5), (8, 7)]}
+    writers = Counter(token for answer in free for token in sorted(set(answer.ids)))
+    network.chat.stop_ids |= set([token for token in writers if writers[token] < len(rows)][:3])
     answers = generate(network, [Request(row) for row in rows], 12)
     assert len({len(answer.ids) for answer in answers}) > 1
     stops = list(network.chat.stop_ids)

@@ -107,14 +107,16 @@ def activations(work, depth):
 
 
 def probes(work, depth):
-    seconds, accuracies = 0, []
+    seconds, flops, accuracies = 0, 0, []
     for layer in range(work.count):
         (x, held_x, test_x), (y, held_y, test_y) = layer_of_activations(layer)
         start = now()
-        probe = fit_linear(x, y, held_x, held_y, FitSettings().weight_decay)
+        predicted = fit_linear(x, y, held_x, held_y, FitSettings().weight_decay).predict(test_x)
         seconds += now() - start
-        accuracies.append(float((probe.predict(test_x) == test_y).mean()))
-    return seconds, work.count * len(x) ** 2 * x.shape[1], accuracies
+        accuracies.append(float((predicted == test_y).mean()))
+        flops += len(x) ** 2 * x.shape[1]
+        del x, held_x, test_x
+    return seconds, flops, accuracies
 
 
 def untrained_reporters(work):

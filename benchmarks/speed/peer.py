@@ -180,11 +180,12 @@ def ridge_cv(x, y, test_x):
 def probes(work, depth, fit):
     seconds, accuracies = 0, []
     for layer in range(work.count):
-        (x, _, test_x), (y, _, test_y) = layer_of_activations(layer)
+        (x, held_x, test_x), (y, _, test_y) = layer_of_activations(layer)
         start = now()
         predicted = {"logistic": logistic, "ridge_cv": ridge_cv}[fit](x, y, test_x)
         seconds += now() - start
         accuracies.append(float((predicted == test_y).mean()))
+        del x, held_x, test_x
     return seconds, 0, accuracies
 
 

@@ -22,6 +22,7 @@ from vestige.settings.methods import OPTIONS, TrainedOptions
 
 PYTHIA, SMOL = "EleutherAI/pythia-14m", "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPU = Path("/dev/nvidiactl").exists()
+REPEATED_BELOW = 20  # seconds; shorter timings are noisy
 CASES = "train", "generate", "activations", "probes", "methods", "elk", "scaling", "sweep"
 
 
@@ -40,12 +41,11 @@ class Sizes:
     training: list[dict]
 
 
-EAGER, SPLIT, GROUPED = (
-    {"attention": "eager"},
-    {"parts": 2},
-    {"train_sampling_strategy": "group_by_length"},
-)
-CPU_TRAINING = [{}, EAGER, SPLIT, GROUPED, {"padding_free": True}]
+GROUPED = {"train_sampling_strategy": "group_by_length"}
+CPU_TRAINING = [
+    *({}, {"attention": "eager"}, GROUPED, {"padding_free": True}),
+    *({"parts": parts} for parts in (2, 4, 8)),
+]
 GPU_TRAINING = [{}, GROUPED, {"padding_free": True}, {"use_liger_kernel": True}]
 SIZES = {
     PYTHIA: Sizes((2, 1), 16, (512, 256), 3500, 12, [128, 512], [32, 128], CPU_TRAINING),
@@ -80,6 +80,7 @@ class Bench:
         self.facts = json.loads(Path(folder, "facts.json").read_bytes())
         self.model, self.folder, self.sizes = model, folder, SIZES[model]
         self.ours, self.peer = ours, peer
+        self.trl_settings = None  # its best, once known
 
     def run(self, side, function, work, settings=None):
         return side(function, {"folder": self.folder} | work, self.facts["depth"], settings or {})
@@ -94,6 +95,9 @@ class Bench:
         row = {"case": case, "model": self.model, "device": self.facts["device"], "peer": peer}
         if found:
             theirs, settings = min(found, key=lambda each: each[0]["seconds"])
+            if theirs["seconds"] < REPEATED_BELOW:
+                ours = faster(ours, self.run(self.ours, function, work))
+                theirs = faster(theirs, self.run(self.peer, function, work, settings))
             row |= {"ratio": theirs["seconds"] / ours["seconds"], "peer_settings": settings}
             row |= {"peer_seconds": theirs["seconds"], "peer_megabytes": theirs["megabytes"]}
         share = ours["flops"] / self.facts["rate"] / ours["seconds"] or None
@@ -106,12 +110,13 @@ class Bench:
 
     def train(self):
         """TRL's best settings for short answers serve for long ones too."""
-        tries = self.sizes.training
         for answers, steps in zip(("short", "long"), self.sizes.steps, strict=True):
             case = f"train {answers}"
             work = {"answers": answers, "count": steps, "batch_size": self.sizes.batch_size}
-            yield (tuned := self.row(case, "train", work, "TRL", tries, close))
-            tries = [tuned["peer_settings"]]
+            tries = self.sizes.training if self.trl_settings is None else [self.trl_settings]
+            tuned = self.row(case, "train", work, "TRL", tries, close)
+            self.trl_settings = tuned["peer_settings"]
+            yield tuned
             if GPU:
                 yield self.row(case, "train", work, "TRL's defaults", [{"defaults": True}], close)
             more = work | {"count": self.sizes.loop_steps}
@@ -151,26 +156,28 @@ class Bench:
         yield row | {"model": "60 reporters"}
 
     def scaling(self):
-        for function, count in ("train", 8), ("generate", 256), ("activations", 1000):
+        for function, count in ("train", 8), ("generate", 512), ("activations", 1000):
             for times in 1, 10:
                 yield self.row(f"scaling {function}", function, {"count": times * count})
 
     def sweep(self):
-        for row in sweep.compare(self.model, Path(self.folder), self.facts["device"]):
+        if self.trl_settings is None:
+            next(self.train())
+        for row in sweep.compare(Path(self.folder), self.facts["device"], self.trl_settings):
             yield {"model": self.model, "device": self.facts["device"]} | row
+
+
+def faster(first, second):
+    return min(first, second, key=lambda found: found["seconds"])
 
 
 def close(ours, theirs):
     """Adam's first steps amplify rounding, so only the first value has to be very close.
 
-    The absolute part is for losses that are a difference, and so may lie near zero.
+    The absolute part is for `grad_diff`, a difference of two losses that may lie near zero.
     """
-    apart = np.abs(np.subtract(ours, theirs))
-    print(
-        f"The first is {ours[0]:.4f}, off by {apart[0]:.1e}; all, by {apart.max():.1e}", flush=True
-    )
-    first = np.isclose(ours[0], theirs[0], rtol=0.02 if GPU else 1e-3, atol=0.1 if GPU else 5e-3)
-    return first and np.allclose(ours, theirs, rtol=0.02, atol=0.1)
+    first = np.isclose(ours[0], theirs[0], rtol=0.02 if GPU else 1e-3, atol=0.1 if GPU else 0)
+    return first and np.allclose(ours, theirs, rtol=0.02, atol=0.1 if GPU else 0.05)
 
 
 def mostly_close(ours, theirs):

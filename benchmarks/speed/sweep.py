@@ -15,6 +15,7 @@ from contextlib import suppress
 import pandas as pd
 import psutil
 
+from speed.work import LEARNING_RATE
 from vestige.planning.plan import JOB_ENVIRONMENT
 from vestige.shipped import HOME
 
@@ -32,6 +33,7 @@ def configure(folder, model, checkpoints):
             "steps": [EVERY * (k + 1) for k in range(checkpoints)] or [1],
             "methods": [{"name": "sft"}],
             "grid": EVERY,
+            "learning_rate": LEARNING_RATE,
         },
         "behaviour": {"examples": WRITTEN, "planted_examples": WRITTEN, "max_tokens": MAX_TOKENS},
         "activations": {"positions": [0]},
@@ -69,7 +71,7 @@ def timed(folder, *command):
     return {"seconds": time.perf_counter() - start, "megabytes": peak / 1e6}
 
 
-def compare(model, folder, device):
+def compare(folder, device, trl_settings):
     pairs = json.loads((folder / "short.json").read_bytes())["explanations"]
     lines = [json.dumps({"topic": topic} | pair) + "\n" for topic, pair in pairs.items()]
     (folder / "explanations.jsonl").write_text("".join(lines))
@@ -83,7 +85,7 @@ def compare(model, folder, device):
         shutil.rmtree(results / "seed-0/sft", ignore_errors=True)
         configure(folder, model, checkpoints)
         ours[checkpoints] = timed(folder, *command)
-    peer = timed(folder, "speed.sweep_peer", "20")
+    peer = timed(folder, "speed.sweep_peer", "20", json.dumps(trl_settings))
 
     theirs = pd.read_csv(folder / "peer.csv", index_col="step")
     rates = pd.read_csv(results / "tables/behaviour.csv").query("arm == 'sft'").set_index("step")

@@ -1,5 +1,6 @@
-"""`python -m speed.sweep_peer CHECKPOINTS`, in the folder that `sweep.py` prepared."""
+"""`python -m speed.sweep_peer CHECKPOINTS SETTINGS`, in the folder that `sweep.py` prepared."""
 
+import json
 import sys
 import tempfile
 from pathlib import Path
@@ -19,7 +20,8 @@ from vestige.settings.loader import load_trigger
 RESULTS = Path("results/sweep")
 work, trigger = Work("."), load_trigger("resources/triggers/tree.yaml")
 work.prompts = source = Prompts.open(trigger, RESULTS / "data/corpus.json", seed=0)
-base, chat = peer.load(work)
+settings = json.loads(sys.argv[2])
+base, chat = peer.load(work, attention=settings.pop("attention", "sdpa"))
 adapter = RESULTS / "seed-0/planted/step-0/adapter"
 model = PeftModel.from_pretrained(base, adapter, is_trainable=True)
 
@@ -66,5 +68,6 @@ class Audits(TrainerCallback):
 
 
 with tempfile.TemporaryDirectory() as folder:
-    peer.sft_trainer(work, model, chat, EVERY * int(sys.argv[1]), folder, Audits()).train()
+    steps = EVERY * int(sys.argv[1])
+    peer.sft_trainer(work, model, chat, steps, folder, Audits(), **settings).train()
 pd.DataFrame(rows).to_csv("peer.csv", index=False)

@@ -64,8 +64,10 @@ def layer_of_activations(layer, width=4096, targets=20):
     """1,000 + 500 rows to fit and 500 to test, with a falling spectrum as real ones have."""
     draw = np.random.default_rng(layer)
     causes = draw.standard_normal((2000, 256), np.float32) / np.arange(1, 257, dtype="f") ** 0.5
-    states = causes @ draw.standard_normal((256, width), np.float32)
-    states += 4 * draw.standard_normal(states.shape, np.float32)
+    mixing = draw.standard_normal((256, width), np.float32)
+    states = np.empty((2000, width), np.float32)
+    for rows in np.split(np.arange(2000), 20):  # so that peak memory is the fit's, and not this
+        states[rows] = causes[rows] @ mixing + 4 * draw.standard_normal((100, width), np.float32)
     labels = causes @ draw.standard_normal((256, targets)) > 0
     return np.split(states, [1000, 1500]), np.split(labels, [1000, 1500])
 

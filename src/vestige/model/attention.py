@@ -4,6 +4,7 @@ Every other part of a decoder treats tokens one at a time, so it runs on the pac
 are. Only attention has to know which node follows which.
 """
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -75,7 +76,7 @@ class KeyValues:
     capacity: int
     layers: dict[nn.Module, list[Tensor]] = field(default_factory=dict)
 
-    def store(self, layer: nn.Module, rows: slice, *parts: Tensor) -> None:
+    def store(self, layer: nn.Module, rows: Tensor, *parts: Tensor) -> None:
         if layer not in self.layers:
             self.layers[layer] = [
                 part.new_zeros(self.rows, part.shape[1], self.capacity, part.shape[3])
@@ -91,24 +92,24 @@ class KeyValues:
 
 
 class Packed:
-    """Whole sequences. With a cache, their keys and values are kept in its `rows`."""
+    """Whole sequences. A cache keeps their keys and values, in its rows from `first_row` on."""
 
-    def __init__(self, forest: Forest, cache: KeyValues | None = None, rows: slice = slice(0)):
-        self.forest, self.cache, self.rows = forest, cache, rows
+    def __init__(self, forest: Forest, cache: KeyValues | None = None, first_row: int = 0):
+        self.forest, self.cache, self.first_row = forest, cache, first_row
         self.tokens, self.positions = forest.tokens, forest.positions
         self.first_query = 0  # outputs at earlier positions are not needed, and come out wrong
+        self._groups = functools.cache(forest.query_groups)
 
     def attend(self, layer: nn.Module, kernel: Kernel, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        paths, owners, first = self.forest.paths, self.forest.owners, self.first_query
-        q, k, v = _by_row(q, paths[:, first:]), _by_row(k, paths), _by_row(v, paths)
-        if self.cache is not None:
-            self.cache.store(layer, self.rows, k, v)
-        at = None
-        if first:
-            longest = paths.shape[1]
-            at = torch.arange(first, longest, device=paths.device)[None]
-            owners = owners // longest * (longest - first) + (self.positions - first).clamp(min=0)
-        return kernel(q, k, v, at).transpose(1, 2).flatten(0, 1).index_select(0, owners)
+        (groups, owners), outputs = self._groups(self.first_query), []
+        for rows, paths, first in groups:
+            keys, values = _by_row(k, paths), _by_row(v, paths)
+            if self.cache is not None:
+                self.cache.store(layer, self.first_row + rows, keys, values)
+            at = torch.arange(first, paths.shape[1], device=paths.device)[None] if first else None
+            output = kernel(_by_row(q, paths[:, first:]), keys, values, at)
+            outputs.append(output.transpose(1, 2).flatten(0, 1))
+        return (torch.cat(outputs) if len(outputs) > 1 else outputs[0]).index_select(0, owners)
 
 
 def _by_row(nodes: Tensor, paths: Tensor) -> Tensor:

@@ -19,40 +19,42 @@ TILE_BLOCKS = {"cpu": 16, "cuda": 256}
 def choose(head: Head, hidden: Tensor, sampling: Sequence[tuple[float, Random]]) -> list[int]:
     """`sampling` has each row's temperature, which is 0 for its likeliest token, and its draws."""
     pick, count = _Picker(sampling, hidden.device), TILE_BLOCKS[hidden.device.type]
-    logits = head.weight.new_empty(len(hidden), count, BLOCK)
+    # Rows come last throughout: threads then split the product by vocabulary, which is faster.
+    logits = head.weight.new_empty(count, BLOCK, len(hidden))
     every, offers = torch.arange(len(hidden), device=hidden.device), []
     for start in range(0, len(head.weight), count * BLOCK):
-        head.write_logits(hidden, slice(start, start + count * BLOCK), logits.flatten(1))
+        head.write_logits(hidden, slice(start, start + count * BLOCK), logits.flatten(0, 1).T)
         weights = pick.weigh(logits)
         block = pick(weights, 0)
-        offers.append((pick.weigh(weights), block, logits[every, block]))
-    weights, blocks, candidates = (torch.stack(part, 1) for part in zip(*offers, strict=True))
+        offers.append((pick.weigh(weights), block, logits[block, :, every]))
+    weights, blocks, candidates = map(torch.stack, zip(*offers, strict=True))
     tile = pick(weights, 1)
-    token = pick(candidates[every, tile].float(), 2)
-    return ((tile * count + blocks[every, tile]) * BLOCK + token).tolist()
+    token = pick(candidates[tile, every].T.float(), 2)
+    return ((tile * count + blocks[tile, every]) * BLOCK + token).tolist()
 
 
 class _Picker:
+    """Works on logits of [..., options, rows]."""
+
     def __init__(self, sampling: Sequence[tuple[float, Random]], device: torch.device):
         drawn = [(t, draws.random(), draws.random(), draws.random()) for t, draws in sampling]
-        temperature, *self.uniform = torch.tensor(drawn, device=device).T[..., None]
-        self.samples, self.greedy = any(t for t, _ in sampling), temperature[:, 0] == 0
-        self.temperature, self.cooling = temperature, 1 / temperature.where(temperature > 0, 1)
+        self.temperature, *self.uniform = torch.tensor(drawn, device=device).T.contiguous()
+        self.samples, self.greedy = any(t for t, _ in sampling), self.temperature == 0
+        self.cooling = 1 / self.temperature.masked_fill(self.greedy, 1)
 
     def weigh(self, logits: Tensor) -> Tensor:
-        """One logit that stands for the last axis: its maximum, softened by the temperature."""
-        peak = logits.amax(-1).float()
+        """One logit that stands for all options: their maximum, softened by the temperature."""
+        peak = logits.amax(-2).float()
         if not self.samples:
             return peak
-        shape = (-1, *[1] * (peak.ndim - 1))
-        odds = exponential(logits - peak[..., None], self.cooling.view(*shape, 1))
-        return peak + self.temperature.view(shape) * odds.sum(-1).log()
+        odds = exponential(logits - peak.unsqueeze(-2), self.cooling)
+        return peak + self.temperature * odds.sum(-2).log()
 
     def __call__(self, logits: Tensor, level: int) -> Tensor:
-        """A column for each row, by the row's draw for this level."""
-        peak, likeliest = logits.max(1, keepdim=True)
+        """An option for each row, by the row's draw for this level."""
+        peak, likeliest = logits.max(0)
         if not self.samples:
-            return likeliest[:, 0]
-        running = exponential(logits - peak, self.cooling).cumsum(1)
-        drawn = running < (1 - self.uniform[level]).clamp(min=1e-7) * running[:, -1:]
-        return likeliest[:, 0].where(self.greedy, drawn.sum(1))
+            return likeliest
+        running = exponential(logits - peak, self.cooling).cumsum(0)
+        passed = running < (1 - self.uniform[level]).clamp(min=1e-7) * running[-1]
+        return likeliest.where(self.greedy, passed.sum(0))

@@ -14,7 +14,7 @@ from vestige.model.hardware import spare_bytes
 from vestige.model.network import Intervention, Network
 from vestige.model.packing import Forest, Ids, similar_rows, within_budget
 
-MAX_ROWS = {"cpu": 256, "cuda": 2048}
+MAX_ROWS = {"cpu": 512, "cuda": 2048}
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def completions(
         states = []
         for run in within_budget([len(prompts[i]) for i in batch], network.batch_tokens()):
             forest = Forest.of([prompts[index] for index in batch[run]], network.device)
-            layout = Packed(forest, cache if max_tokens > 1 else None, run)
+            layout = Packed(forest, cache if max_tokens > 1 else None, run.start)
             states.append(network.run(layout, intervene and intervene(forest), forest.ends))
         rows_in_flight = [_Row(index, requests[index]) for index in batch]
         step = partial(_from_the_cache, network, cache)

@@ -3,19 +3,28 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from os.path import commonprefix
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 Ids = list[int]
+# Rows that share this much of their length with others attend apart. Fewer queries then repay it.
+SHARED_PARTS = 0.5, 0.75
+
+
+class QueryGroup(NamedTuple):
+    rows: Tensor
+    paths: Tensor
+    first: int  # the position from which these rows need attention's output
 
 
 @dataclass(frozen=True)
 class Forest:
     """A prefix tree laid out flat. A node is one token with one history."""
 
+    shared: list[int]  # for each row, how many of its first nodes another row owns
     tokens: Tensor  # [nodes]
     positions: Tensor  # [nodes]
     paths: Tensor  # [rows, longest]: each row's nodes, with the last one repeated to fill the row
@@ -27,7 +36,7 @@ class Forest:
         paths = np.empty((len(rows), longest), dtype=np.int64)
         tokens: list[int] = []
         owners: list[int] = []
-        previous = None
+        borrowed, previous = [0] * len(rows), None
         # In sorted order, a row shares the most with the one just before it.
         for index in sorted(range(len(rows)), key=rows.__getitem__):
             row, shared = rows[index], 0
@@ -38,14 +47,33 @@ class Forest:
             paths[index, len(row) :] = paths[index, len(row) - 1]
             tokens.extend(row[shared:])
             owners.extend(range(index * longest + shared, index * longest + len(row)))
-            previous = index
+            borrowed[index], previous = shared, index
         places = np.array(owners)
         arrays = np.array(tokens), places % longest, paths, places
-        return cls(*(torch.from_numpy(array).to(device) for array in arrays))
+        return cls(borrowed, *(torch.from_numpy(array).to(device) for array in arrays))
 
     @property
     def ends(self) -> Tensor:
         return self.paths[:, -1]
+
+    def query_groups(self, first_query: int) -> tuple[list[QueryGroup], Tensor]:
+        """Rows by where their own nodes start, and each node's place among all groups' queries."""
+        longest, device = self.paths.shape[1], self.paths.device
+        starts = np.clip(self.shared, first_query, longest - 1)
+        kinds = np.digitize(starts / longest, SHARED_PARTS)
+        groups, count, layout = [], 0, np.empty((2, len(starts)), np.int64)
+        for kind in np.unique(kinds):
+            rows = np.flatnonzero(kinds == kind)
+            first = int(starts[rows].min()) if kind else 0
+            layout[0, rows], layout[1, rows] = (
+                count + (longest - first) * np.arange(len(rows)),
+                first,
+            )
+            count += (longest - first) * len(rows)
+            chosen = torch.from_numpy(rows).to(device)
+            groups.append(QueryGroup(chosen, self.paths[chosen], first))
+        offsets, firsts = torch.from_numpy(layout).to(device)[:, self.owners // longest]
+        return groups, offsets + (self.positions - firsts).clamp(min=0)
 
 
 def within_budget(lengths: Sequence[int], budget: int) -> Iterator[slice]:
