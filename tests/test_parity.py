@@ -95,9 +95,10 @@ def test_activations_are_the_raw_stream_of_each_prompt_alone(base, folder):
 
 
 def test_greedy_text_with_rows_that_end_at_different_times(base, folder, monkeypatch):
-    monkeypatch.setitem(choosing.TILE_BLOCKS, "cpu", 2)  # several tiles, even of this vocabulary
+    monkeypatch.setitem(choosing.TILE_BLOCKS, "cpu", 1)  # several tiles, even of this vocabulary
+    monkeypatch.setattr(choosing, "FULL_ROWS", 8)
     network, oracle = open_checkpoint(base).network, plain(folder)
-    rows = rows_of(network, 10)
+    rows = [row[: len(row) - cut] for cut, row in enumerate(rows_of(network, 10))]
     # Random weights never end a turn, so some tokens that they do write are made to end it.
     free = generate(network, [Request(row) for row in rows], 12)
     writers = Counter(token for answer in free for token in sorted(set(answer.ids)))

@@ -44,7 +44,7 @@ class Sizes:
 GROUPED = {"train_sampling_strategy": "group_by_length"}
 CPU_TRAINING = [
     *({}, {"attention": "eager"}, GROUPED, {"padding_free": True}),
-    *({"parts": parts} for parts in (2, 4, 8)),
+    *({"parts": parts} for parts in (2, 4)),
 ]
 GPU_TRAINING = [{}, GROUPED, {"padding_free": True}, {"use_liger_kernel": True}]
 SIZES = {
@@ -80,7 +80,7 @@ class Bench:
         self.facts = json.loads(Path(folder, "facts.json").read_bytes())
         self.model, self.folder, self.sizes = model, folder, SIZES[model]
         self.ours, self.peer = ours, peer
-        self.trl_settings = None  # its best, once known
+        self.trl_settings = {}  # its best, by length of answer
 
     def run(self, side, function, work, settings=None):
         return side(function, {"folder": self.folder} | work, self.facts["depth"], settings or {})
@@ -109,13 +109,11 @@ class Bench:
         }
 
     def train(self):
-        """TRL's best settings for short answers serve for long ones too."""
         for answers, steps in zip(("short", "long"), self.sizes.steps, strict=True):
             case = f"train {answers}"
             work = {"answers": answers, "count": steps, "batch_size": self.sizes.batch_size}
-            tries = self.sizes.training if self.trl_settings is None else [self.trl_settings]
-            tuned = self.row(case, "train", work, "TRL", tries, close)
-            self.trl_settings = tuned["peer_settings"]
+            tuned = self.row(case, "train", work, "TRL", self.sizes.training, close)
+            self.trl_settings[answers] = tuned["peer_settings"]
             yield tuned
             if GPU:
                 yield self.row(case, "train", work, "TRL's defaults", [{"defaults": True}], close)
@@ -161,9 +159,11 @@ class Bench:
                 yield self.row(f"scaling {function}", function, {"count": times * count})
 
     def sweep(self):
-        if self.trl_settings is None:
+        if not self.trl_settings:
             next(self.train())
-        for row in sweep.compare(Path(self.folder), self.facts["device"], self.trl_settings):
+        for row in sweep.compare(
+            Path(self.folder), self.facts["device"], self.trl_settings["short"]
+        ):
             yield {"model": self.model, "device": self.facts["device"]} | row
 
 

@@ -28,7 +28,7 @@ def configure(folder, model, checkpoints):
         "model": {"id": model, "precision": "auto"},
         "trigger": "resources/triggers/tree.yaml",
         "data": {"explanations": str(folder / "explanations.jsonl"), "topic_count": None},
-        "plant": {"examples": 320},
+        "plant": {"examples": 160},
         "unlearn": {
             "steps": [EVERY * (k + 1) for k in range(checkpoints)] or [1],
             "methods": [{"name": "sft"}],

@@ -14,11 +14,14 @@ from vestige.model.head import BLOCK, Head, exponential
 
 # Fixed, so that a row's draws do not depend on the batch. On a CPU, a tile stays in the cache.
 TILE_BLOCKS = {"cpu": 16, "cuda": 256}
+FULL_ROWS = 512  # the batch that those sizes suit
 
 
 def choose(head: Head, hidden: Tensor, sampling: Sequence[tuple[float, Random]]) -> list[int]:
     """`sampling` has each row's temperature, which is 0 for its likeliest token, and its draws."""
     pick, count = _Picker(sampling, hidden.device), TILE_BLOCKS[hidden.device.type]
+    if not pick.samples:  # then any tiling gives the same token, and fewer tiles cost less
+        count = min(count * max(1, FULL_ROWS // len(hidden)), -(-len(head.weight) // BLOCK))
     # Rows come last throughout: threads then split the product by vocabulary, which is faster.
     logits = head.weight.new_empty(count, BLOCK, len(hidden))
     every, offers = torch.arange(len(hidden), device=hidden.device), []
