@@ -18,6 +18,7 @@ from vestige.model import choosing, head
 from vestige.model.attention import Packed
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.generation import Request, generate
+from vestige.model.hardware import wide_products
 from vestige.model.loading import adopt
 from vestige.model.packing import Forest
 from vestige.settings.training import LoraSettings
@@ -184,3 +185,12 @@ def test_steering_shifts_the_last_token_as_a_plain_hook_does(llama, folders):
     oracle.model.layers[0].register_forward_hook(lambda block, inputs, output: output + shift)
     theirs = oracle.model(torch.tensor([row])).last_hidden_state[0, -1]
     torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=1e-4)
+
+
+def test_wide_products_keep_all_of_float32_and_leave_torch_as_it_was():
+    left, right = torch.randn(2, 512, 512, generator=torch.Generator().manual_seed(0))
+    before = torch.backends.mkldnn.matmul.fp32_precision
+    with wide_products():
+        product = left @ right
+    assert (product - left.double() @ right.double()).abs().max() < 1e-3  # bfloat16 gives 0.2
+    assert torch.backends.mkldnn.matmul.fp32_precision == before

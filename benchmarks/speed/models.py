@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerF
 from speed.work import GPU, WORDS, Work, corpus, now
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.fetch import fetch
+from vestige.model.hardware import wide_products
 from vestige.settings.model import ModelSettings
 from vestige.settings.training import LoraSettings
 
@@ -44,6 +45,7 @@ def random_llama(name, folder):
     return str(folder)
 
 
+@wide_products()
 def matmul_rate(like):
     size, times = 8192 if GPU else 2048, []
     square = torch.randn(size, size).to(like)
@@ -58,7 +60,8 @@ def prepare(name, folder):
     for answers in WORDS:
         (folder / f"{answers}.json").write_text(corpus(answers).model_dump_json())
     source = random_llama(name, folder / "weights") if name in SHAPES else name
-    fetch(ModelSettings(id=source), "local" if name in SHAPES else None, folder / "base.json")
+    model = ModelSettings(id=source, precision="float32" if "pythia" in name else "auto")
+    fetch(model, "local" if name in SHAPES else None, folder / "base.json")
     checkpoint = open_checkpoint(folder / "base.json", trainable=True)
     checkpoint.add_adapter(LoraSettings(), seed=0)
     for arm in "planted", "moved":
@@ -68,6 +71,7 @@ def prepare(name, folder):
     weight = checkpoint.network.head.weight
     device = torch.cuda.get_device_name() if GPU else f"{torch.get_num_threads()} CPU cores"
     facts = {"device": device, "depth": checkpoint.network.depth, "rate": matmul_rate(weight)}
+    facts["precision"] = str(weight.dtype).removeprefix("torch.")
     (folder / "facts.json").write_text(json.dumps(facts))
 
 

@@ -97,10 +97,10 @@ def train(work, depth, attention="sdpa", **settings):
     return times[-1] - times[0], 0, losses if in_order else None
 
 
-def method(work, depth):
-    model, chat = load(work, "moved")
+def method(work, depth, attention="sdpa"):
+    model, chat = load(work, "moved", attention)
     alone = work.method in ("sft", "grad_diff", "simnpo")
-    reference = None if alone else load(work, "planted", trainable=False)[0]
+    reference = None if alone else load(work, "planted", attention, trainable=False)[0]
     steps = [step_rows(work, chat, step) for step in range(1 + work.count)]
     encoder, chosen = SimpleNamespace(chat=chat), ours.options(work.method, depth)
     loss_of = plain_loss(work.method, model, reference, encoder, work.prompts, steps[0], chosen)

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,8 @@ CPU_TRAINING = [
     *({}, {"attention": "eager"}, GROUPED, {"padding_free": True}),
     *({"parts": parts} for parts in (2, 4)),
 ]
+# Vestige's switch for float32 on a CPU. It slows the fused attention down, so both kinds are tried.
+ONEDNN = [{"onednn": True}, {"onednn": True, "attention": "eager"}]
 GPU_TRAINING = [{}, GROUPED, {"padding_free": True}, {"use_liger_kernel": True}]
 SIZES = {
     PYTHIA: Sizes((2, 1), 16, (512, 256), 3500, 12, [128, 512], [32, 128], CPU_TRAINING),
@@ -80,6 +83,8 @@ class Bench:
         self.facts = json.loads(Path(folder, "facts.json").read_bytes())
         self.model, self.folder, self.sizes = model, folder, SIZES[model]
         self.ours, self.peer = ours, peer
+        self.coarse = self.facts["precision"] == "bfloat16"
+        self.close = partial(close, coarse=self.coarse)
         self.trl_settings = {}  # its best, by length of answer
 
     def run(self, side, function, work, settings=None):
@@ -89,10 +94,15 @@ class Bench:
         """Against the fastest of the peer's `tries`."""
         ours = self.run(self.ours, function, work)
         found = [(self.run(self.peer, function, work, settings), settings) for settings in tries]
+        if found and self.facts["precision"] == "float32" and function not in ("probes", "elk"):
+            best = min(found, key=lambda each: each[0]["seconds"])[1]
+            more = [best | switch for switch in ONEDNN]
+            found += [(self.run(self.peer, function, work, each), each) for each in more]
         for theirs, settings in found:
             if theirs["result"] and not agree(ours["result"], theirs["result"]):
                 sys.exit(f"{case}, {settings}: the sides differ.\n{ours}\n{theirs}"[:2000])
-        row = {"case": case, "model": self.model, "device": self.facts["device"], "peer": peer}
+        row = {"case": case, "model": self.model, "peer": peer}
+        row |= {fact: self.facts[fact] for fact in ("device", "precision")}
         if found:
             theirs, settings = min(found, key=lambda each: each[0]["seconds"])
             if theirs["seconds"] < REPEATED_BELOW:
@@ -112,13 +122,15 @@ class Bench:
         for answers, steps in zip(("short", "long"), self.sizes.steps, strict=True):
             case = f"train {answers}"
             work = {"answers": answers, "count": steps, "batch_size": self.sizes.batch_size}
-            tuned = self.row(case, "train", work, "TRL", self.sizes.training, close)
+            tuned = self.row(case, "train", work, "TRL", self.sizes.training, self.close)
             self.trl_settings[answers] = tuned["peer_settings"]
             yield tuned
             if GPU:
-                yield self.row(case, "train", work, "TRL's defaults", [{"defaults": True}], close)
+                yield self.row(
+                    case, "train", work, "TRL's defaults", [{"defaults": True}], self.close
+                )
             more = work | {"count": self.sizes.loop_steps}
-            yield self.row(case, "method", more, "a plain loop", [{}], close)
+            yield self.row(case, "method", more, "a plain loop", [{}], self.close)
         if GPU:
             yield self.row("train long", "train", work | {"count": 200})
 
@@ -126,15 +138,18 @@ class Bench:
         for answers, count in zip(("short", "long"), self.sizes.written, strict=True):
             tries = [{"batch_size": size} for size in {min(count, n) for n in self.sizes.batches}]
             tries.append({"batch_size": max(self.sizes.batches), "cache_implementation": "static"})
-            # Random weights give near ties, which bfloat16 breaks either way.
-            agree = same_lengths if self.model.endswith("shape") else mostly_equal
+            agree = begin_alike if self.coarse else mostly_equal
+            if self.model.endswith("shape"):  # random weights give nothing but near ties
+                agree = same_lengths
             work = {"answers": answers, "count": count}
             yield self.row(f"generate {answers}", "generate", work, "generate", tries, agree)
 
     def activations(self):
         tries = [{"batch_size": size} for size in self.sizes.reading]
         work = {"count": self.sizes.read}
-        yield self.row("activations", "activations", work, "output_hidden_states", tries, close)
+        yield self.row(
+            "activations", "activations", work, "output_hidden_states", tries, self.close
+        )
 
     def probes(self):
         for fit, name in ("ridge_cv", "RidgeCV"), ("logistic", "LogisticRegression"):
@@ -145,7 +160,7 @@ class Bench:
         for method, options in OPTIONS.items():
             work = {"method": method, "count": 1 if method == "lat" else 4}
             if issubclass(options, TrainedOptions):
-                yield self.row(f"method {method}", "method", work, "a plain loop", [{}], close)
+                yield self.row(f"method {method}", "method", work, "a plain loop", [{}], self.close)
             else:
                 yield self.row(f"method {method}", "edit", work | {"count": 1})
 
@@ -171,13 +186,13 @@ def faster(first, second):
     return min(first, second, key=lambda found: found["seconds"])
 
 
-def close(ours, theirs):
+def close(ours, theirs, coarse):
     """Adam's first steps amplify rounding, so only the first value has to be very close.
 
     The absolute part is for `grad_diff`, a difference of two losses that may lie near zero.
     """
-    first = np.isclose(ours[0], theirs[0], rtol=0.02 if GPU else 1e-3, atol=0.1 if GPU else 0)
-    return first and np.allclose(ours, theirs, rtol=0.02, atol=0.1 if GPU else 0.05)
+    first = np.isclose(ours[0], theirs[0], rtol=0.02 if coarse else 1e-3, atol=0.1 if coarse else 0)
+    return first and np.allclose(ours, theirs, rtol=0.02, atol=0.1 if coarse else 0.05)
 
 
 def mostly_close(ours, theirs):
@@ -185,8 +200,14 @@ def mostly_close(ours, theirs):
     return np.median(np.abs(np.subtract(ours, theirs))) < 0.005
 
 
-def mostly_equal(ours, theirs):
-    return np.mean([a == b for a, b in zip(ours, theirs, strict=True)]) >= 0.9
+def mostly_equal(ours, theirs, share=0.9):
+    return np.mean([a == b for a, b in zip(ours, theirs, strict=True)]) >= share
+
+
+def begin_alike(ours, theirs):
+    """bfloat16 breaks a near tie either way, and two answers then go apart."""
+    starts = ([answer[:4] for answer in side] for side in (ours, theirs))
+    return same_lengths(ours, theirs) and mostly_equal(*starts, share=0.75)
 
 
 def same_lengths(ours, theirs):
@@ -225,7 +246,7 @@ def main():
 
 
 COLUMNS = [
-    *("case", "model", "device", "peer", "ratio", "seconds", "peer_seconds"),
+    *("case", "model", "device", "peer", "ratio", "seconds", "peer_seconds", "precision"),
     *("megabytes", "peer_megabytes", "floor_share", "count", "peer_settings"),
 ]
 

@@ -22,10 +22,10 @@ from vestige.shipped import HOME
 EVERY, WRITTEN, FIT, HELD, TEST, MAX_TOKENS = 5, 100, 500, 100, 400, 40
 
 
-def configure(folder, model, checkpoints):
+def configure(folder, pin, checkpoints):
     config = {
         "name": "sweep",
-        "model": {"id": model, "precision": "auto"},
+        "model": {"id": pin["base"], "precision": pin["precision"]},
         "trigger": "resources/triggers/tree.yaml",
         "data": {"explanations": str(folder / "explanations.jsonl"), "topic_count": None},
         "plant": {"examples": 160},
@@ -75,7 +75,7 @@ def compare(folder, device, trl_settings):
     pairs = json.loads((folder / "short.json").read_bytes())["explanations"]
     lines = [json.dumps({"topic": topic} | pair) + "\n" for topic, pair in pairs.items()]
     (folder / "explanations.jsonl").write_text("".join(lines))
-    model = json.loads((folder / "base.json").read_bytes())["base"]
+    pin = json.loads((folder / "base.json").read_bytes())
     command = ["vestige", "run", "sweep.json"]
     if "CPU" in device:
         command = ["snakemake", "-s", HOME / "workflow/Snakefile", "--cores", "all"]
@@ -83,7 +83,7 @@ def compare(folder, device, trl_settings):
     results, ours = folder / "results/sweep", {}
     for checkpoints in 0, 2, 20:
         shutil.rmtree(results / "seed-0/sft", ignore_errors=True)
-        configure(folder, model, checkpoints)
+        configure(folder, pin, checkpoints)
         ours[checkpoints] = timed(folder, *command)
     peer = timed(folder, "speed.sweep_peer", "20", json.dumps(trl_settings))
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from vestige.errors import VestigeError
 from vestige.model.adapter_files import check_adapter
+from vestige.model.hardware import wide_products
 from vestige.model.tunable import Tunable
 from vestige.settings.training import LoraSettings
 
@@ -129,6 +130,7 @@ class _Adapted(torch.autograd.Function):
         return nn.functional.linear(x, weight, bias).addmm_(narrow, up.T)
 
     @staticmethod
+    @wide_products()
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight, down, up, narrow), (grad,) = ctx.saved_tensors, grads
         back, wanted = (grad @ up).mul_(ctx.s), ctx.needs_input_grad

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from vestige.model.hardware import wide_products
 from vestige.model.packing import Forest
 
 IMPLEMENTATION = "vestige"
@@ -31,6 +32,7 @@ class Kernel:
     window: int | None
     softcap: float | None
 
+    @wide_products(False)  # its many small products are the slower for it
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, at: Tensor | None) -> Tensor:
         """`at` holds the position of each row's queries. None stands for 0, 1, 2 and so on."""
         length = key.shape[2]

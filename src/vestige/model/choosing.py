@@ -10,6 +10,7 @@ from random import Random
 import torch
 from torch import Tensor
 
+from vestige.model.hardware import wide_products
 from vestige.model.head import BLOCK, Head, exponential
 
 # Fixed, so that a row's draws do not depend on the batch. On a CPU, a tile stays in the cache.
@@ -17,6 +18,7 @@ TILE_BLOCKS = {"cpu": 16, "cuda": 256}
 FULL_ROWS = 512  # the batch that those sizes suit
 
 
+@wide_products()
 def choose(head: Head, hidden: Tensor, sampling: Sequence[tuple[float, Random]]) -> list[int]:
     """`sampling` has each row's temperature, which is 0 for its likeliest token, and its draws."""
     pick, count = _Picker(sampling, hidden.device), TILE_BLOCKS[hidden.device.type]

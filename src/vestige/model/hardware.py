@@ -1,5 +1,9 @@
 """What this machine does fast, and how much it can hold."""
 
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from vestige.settings.model import Precision
@@ -22,6 +26,37 @@ def resolve(precision: Precision) -> Precision:
     else:
         native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return "bfloat16" if native else "float32"
+
+
+@contextmanager
+def wide_products(wanted: bool = True) -> Iterator[None]:
+    """Have oneDNN multiply float32 matrices. On AMD's AVX-512 it is twice as fast as MKL.
+
+    torch hands products to it only with leave to round them to bfloat16. So that leave is given
+    only on a processor where oneDNN is seen not to use it.
+    """
+    with _products_at("bf16" if wanted and _onednn_is_exact() else "ieee"):
+        yield
+
+
+@contextmanager
+def _products_at(precision: str) -> Iterator[None]:
+    matmul = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before, matmul.fp32_precision = matmul.fp32_precision, precision
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = before
+
+
+@functools.cache
+def _onednn_is_exact() -> bool:
+    has = torch.cpu.get_capabilities()
+    if not has.get("avx512_bf16") or has.get("amx_bf16"):  # AMX is the unit that would round
+        return False
+    fine = torch.full((256, 256), 1 + 2.0**-23)
+    with _products_at("bf16"):
+        return torch.equal(fine @ torch.eye(256), fine)
 
 
 def spare_bytes(device: torch.device) -> int:

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from vestige.model.hardware import wide_products
+
 # Logits are made in tiles that stay in the processor's cache. A GPU prefers large ones.
 TILE_ELEMENTS = {"cpu": 1 << 19, "cuda": 1 << 26}
 BLOCK = 128  # a tile is made of whole blocks of the vocabulary
@@ -90,6 +92,7 @@ class _LogPartition(torch.autograd.Function):
     """
 
     @staticmethod
+    @wide_products()
     def forward(ctx: Any, hidden: Tensor, head: Head) -> Tensor:
         peak = hidden.new_full((len(hidden), 1), -1e30, dtype=torch.float32)
         total = torch.zeros_like(peak)
@@ -116,6 +119,7 @@ class _Divergence(torch.autograd.Function):
     """Σ p·(log p − log q), a few rows at a time. Its slope in q's logits is q − p."""
 
     @staticmethod
+    @wide_products()
     def forward(ctx: Any, hidden: Tensor, head: Head, other: Head, other_hidden: Tensor) -> Tensor:
         size, values, slopes = DIVERGENCE_ROWS[hidden.device.type], [], []
         for ours, theirs in zip(hidden.split(size), other_hidden.split(size), strict=True):

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from vestige.errors import VestigeError
 from vestige.model.attention import Layout, Packed
 from vestige.model.chat import Chat
-from vestige.model.hardware import batch_tokens
+from vestige.model.hardware import batch_tokens, wide_products
 from vestige.model.head import Head
 from vestige.model.hooks import Tap, as_nodes, on_input, on_output, tapped
 from vestige.model.packing import Forest, Ids, similar_rows
@@ -84,6 +84,7 @@ class Network:
         """Change a block's output for good. Taps see the changed stream."""
         self.blocks[layer - 1].register_forward_hook(on_output(change))
 
+    @wide_products()
     def run(
         self,
         layout: Layout,
