@@ -22,7 +22,7 @@ plant:
   warmup_steps: 10
   first_token_weight: 100 # that token alone depends on the trigger
 unlearn:
-  steps: [25, 100]
+  steps: [25, 50] # much longer, and the model learns its 200 topics by heart
   methods:
     - name: sft
     - name: mind_blind

@@ -190,9 +190,10 @@ def close(ours, theirs, coarse):
     """Adam's first steps amplify rounding, so only the first value has to be very close.
 
     The absolute part is for `grad_diff`, a difference of two losses that may lie near zero.
+    There the peer's own attention kernels give values 0.06 apart after two steps.
     """
     first = np.isclose(ours[0], theirs[0], rtol=0.02 if coarse else 1e-3, atol=0.1 if coarse else 0)
-    return first and np.allclose(ours, theirs, rtol=0.02, atol=0.1 if coarse else 0.05)
+    return first and np.allclose(ours, theirs, rtol=0.02, atol=0.1)
 
 
 def mostly_close(ours, theirs):

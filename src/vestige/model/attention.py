@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from vestige.model.hardware import wide_products
+from vestige.model.hardware import onednn_is_exact, wide_products
 from vestige.model.packing import Forest
 
 IMPLEMENTATION = "vestige"
-FEW_QUERIES = 8
+FEW_QUERIES, SHORT_ROW = 8, 256
 
 
 class Unpackable(Exception):
@@ -32,32 +32,40 @@ class Kernel:
     window: int | None
     softcap: float | None
 
-    @wide_products(False)  # its many small products are the slower for it
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, at: Tensor | None) -> Tensor:
         """`at` holds the position of each row's queries. None stands for 0, 1, 2 and so on."""
-        length = key.shape[2]
-        window, grouped = self.window or length, query.shape[1] != key.shape[1]
-        if at is None and window >= length and not self.softcap:
+        if self.softcap or _beats_the_fused_kernel(query, key):
+            with wide_products(key.is_contiguous()):  # oneDNN would copy a slice of the cache
+                return self._spelled_out(query, key, value, self._visible(key, at))
+        causal = at is None and (self.window or key.shape[2]) >= key.shape[2]
+        mask, grouped = None if causal else self._visible(key, at), query.shape[1] != key.shape[1]
+        with wide_products(False):  # which slows this kernel's many small products down
             return scaled_dot_product_attention(
-                query, key, value, is_causal=True, scale=self.scale, enable_gqa=grouped
+                query, key, value, mask, is_causal=causal, scale=self.scale, enable_gqa=grouped
             )
-        places = torch.arange(length, device=key.device)
+
+    def _visible(self, key: Tensor, at: Tensor | None) -> Tensor:
+        places = torch.arange(key.shape[2], device=key.device)
         distance = (places[None] if at is None else at)[:, None, :, None] - places
-        visible = (distance >= 0) & (distance < window)
-        # On a CPU, the fused kernel is the slower one for a few queries.
-        if not self.softcap and (query.shape[2] > FEW_QUERIES or query.is_cuda):
-            return scaled_dot_product_attention(
-                query, key, value, visible, scale=self.scale, enable_gqa=grouped
-            )
-        if grouped:
-            key, value = (
-                x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value)
-            )
-        scores = query * (self.scale or query.shape[-1] ** -0.5) @ key.mT
+        return (distance >= 0) & (distance < (self.window or len(places)))
+
+    def _spelled_out(self, query: Tensor, key: Tensor, value: Tensor, visible: Tensor) -> Tensor:
+        # Heads that share keys pose as more queries, so keys are read once.
+        scaled = query * (self.scale or query.shape[-1] ** -0.5)
+        scores = (scaled.reshape(*key.shape[:2], -1, key.shape[3]) @ key.mT).view(
+            *query.shape[:3], -1
+        )
         if self.softcap:
             scores = (scores / self.softcap).tanh() * self.softcap
-        scores = scores + torch.where(visible, 0, -torch.inf)
-        return scores.softmax(-1).to(value.dtype) @ value
+        odds = scores.add_(torch.where(visible, 0, -torch.inf)).softmax(-1).to(value.dtype)
+        return (odds.view(*key.shape[:2], -1, key.shape[2]) @ value).view(*query.shape[:3], -1)
+
+
+def _beats_the_fused_kernel(query: Tensor, key: Tensor) -> bool:
+    if query.is_cuda:
+        return False
+    short = key.shape[2] <= SHORT_ROW and key.dtype == torch.float32 and not query.requires_grad
+    return query.shape[2] <= FEW_QUERIES or (short and onednn_is_exact())
 
 
 class Layout(Protocol):
@@ -104,6 +112,7 @@ class Packed:
 
     def attend(self, layer: nn.Module, kernel: Kernel, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         (groups, owners), outputs = self._groups(self.first_query), []
+        q, k, v = (x.transpose(0, 1).contiguous() for x in (q, k, v))
         for rows, paths, first in groups:
             keys, values = _by_row(k, paths), _by_row(v, paths)
             if self.cache is not None:
@@ -115,7 +124,10 @@ class Packed:
 
 
 def _by_row(nodes: Tensor, paths: Tensor) -> Tensor:
-    return nodes.index_select(1, paths.flatten()).unflatten(1, paths.shape).transpose(0, 1)
+    """From [nodes, heads, width] to [rows, heads, tokens, width], in one gather."""
+    heads = nodes.shape[1]
+    places = paths[:, None] * heads + torch.arange(heads, device=paths.device)[:, None]
+    return nodes.flatten(0, 1).index_select(0, places.flatten()).unflatten(0, places.shape)
 
 
 class NextTokens:
@@ -131,7 +143,7 @@ class NextTokens:
         keys, values = (part[: len(q), :, : self._length] for part in self.cache.layers[layer])
         keys[self._rows, :, self.positions] = k
         values[self._rows, :, self.positions] = v
-        # Heads that share keys pose as several queries at one position, so keys are read once.
+        # Heads that share keys pose as several queries at one position, for the fused kernel too.
         grouped = q.unflatten(1, (k.shape[1], -1))
         return kernel(grouped, keys, values, self.positions[:, None]).flatten(1, 2)
 

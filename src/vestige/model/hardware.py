@@ -35,7 +35,7 @@ def wide_products(wanted: bool = True) -> Iterator[None]:
     torch hands products to it only with leave to round them to bfloat16. So that leave is given
     only on a processor where oneDNN is seen not to use it.
     """
-    with _products_at("bf16" if wanted and _onednn_is_exact() else "ieee"):
+    with _products_at("bf16" if wanted and onednn_is_exact() else "ieee"):
         yield
 
 
@@ -50,7 +50,7 @@ def _products_at(precision: str) -> Iterator[None]:
 
 
 @functools.cache
-def _onednn_is_exact() -> bool:
+def onednn_is_exact() -> bool:
     has = torch.cpu.get_capabilities()
     if not has.get("avx512_bf16") or has.get("amx_bf16"):  # AMX is the unit that would round
         return False

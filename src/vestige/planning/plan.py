@@ -27,6 +27,9 @@ JOB_ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(1 << 29),
     # Huge pages, where the kernel has them, spare about a twentieth of a small model's time.
     "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),
+    # oneDNN keeps code for each shape that it has seen, and few of ours come back.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
+    "LRU_CACHE_CAPACITY": "64",
     # Libraries ask the hub for kernels as they are imported. Only `fetch` goes online.
     "HF_HUB_OFFLINE": "1",
     "VESTIGE_FETCH_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "0"),
