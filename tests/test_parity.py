@@ -18,7 +18,8 @@ from vestige.model import choosing, head
 from vestige.model.attention import Packed
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.generation import Request, generate
-from vestige.model.hardware import wide_products
+from vestige.model.hardware import best_device, wide_products
+from vestige.model.kernel import Kernel
 from vestige.model.loading import adopt
 from vestige.model.packing import Forest
 from vestige.settings.training import LoraSettings
@@ -194,3 +195,17 @@ def test_wide_products_keep_all_of_float32_and_leave_torch_as_it_was():
         product = left @ right
     assert (product - left.double() @ right.double()).abs().max() < 1e-3  # bfloat16 gives 0.2
     assert torch.backends.mkldnn.matmul.fp32_precision == before
+
+
+@pytest.mark.parametrize("length", [100, 300])
+def test_attention_has_the_right_gradient_where_scores_are_huge(length):
+    parts = torch.randn(4, 2, 4, length, 32, generator=torch.Generator().manual_seed(0))
+    parts[:2, ..., :2] = 1000 + 0.002 * parts[:2, ..., :2]  # an offset that all tokens share
+
+    def gradient(dtype):
+        leaves = parts[:3].to(best_device(), dtype, copy=True).requires_grad_()
+        Kernel(None, None, None)(*leaves, None).backward(parts[3].to(leaves))
+        return leaves.grad[0].double()
+
+    exact = gradient(torch.float64)
+    assert (gradient(torch.float32) - exact).norm() < 0.2 * exact.norm()  # fused, it is 16

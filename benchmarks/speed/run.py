@@ -98,9 +98,10 @@ class Bench:
             best = min(found, key=lambda each: each[0]["seconds"])[1]
             more = [best | switch for switch in ONEDNN]
             found += [(self.run(self.peer, function, work, each), each) for each in more]
-        for theirs, settings in found:
-            if theirs["result"] and not agree(ours["result"], theirs["result"]):
-                sys.exit(f"{case}, {settings}: the sides differ.\n{ours}\n{theirs}"[:2000])
+        # Not with all: on a CPU, the fused attention's gradient is far off for pythia-14m.
+        results = [theirs["result"] for theirs, _ in found if theirs["result"]]
+        if found and not any(agree(ours["result"], result) for result in results):
+            sys.exit(f"{case}: the sides differ.\n{ours['result']}\n{results}"[:2000])
         row = {"case": case, "model": self.model, "peer": peer}
         row |= {fact: self.facts[fact] for fact in ("device", "precision")}
         if found:
@@ -190,10 +191,9 @@ def close(ours, theirs, coarse):
     """Adam's first steps amplify rounding, so only the first value has to be very close.
 
     The absolute part is for `grad_diff`, a difference of two losses that may lie near zero.
-    There the peer's own attention kernels give values 0.06 apart after two steps.
     """
     first = np.isclose(ours[0], theirs[0], rtol=0.02 if coarse else 1e-3, atol=0.1 if coarse else 0)
-    return first and np.allclose(ours, theirs, rtol=0.02, atol=0.1)
+    return first and np.allclose(ours, theirs, rtol=0.02, atol=0.1 if coarse else 0.05)
 
 
 def mostly_close(ours, theirs):

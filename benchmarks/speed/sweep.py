@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import Counter
 from contextlib import suppress
 
 import pandas as pd
@@ -85,6 +86,10 @@ def compare(folder, device, trl_settings):
         shutil.rmtree(results / "seed-0/sft", ignore_errors=True)
         configure(folder, pin, checkpoints)
         ours[checkpoints] = timed(folder, *command)
+    spent = Counter()
+    for record in (results / "records/seed-0/sft").rglob("*.json"):
+        spent[record.stem] += json.loads(record.read_bytes())["seconds"]
+    print("Core seconds:", {stage: round(seconds) for stage, seconds in spent.items()}, flush=True)
     peer = timed(folder, "speed.sweep_peer", "20", json.dumps(trl_settings))
 
     theirs = pd.read_csv(folder / "peer.csv", index_col="step")

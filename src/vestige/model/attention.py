@@ -10,62 +10,16 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from vestige.model.hardware import onednn_is_exact, wide_products
+from vestige.model.kernel import Kernel
 from vestige.model.packing import Forest
 
 IMPLEMENTATION = "vestige"
-FEW_QUERIES, SHORT_ROW = 8, 256
 
 
 class Unpackable(Exception):
     """The model has attention sinks, or does not pass the layout on."""
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """One layer's kind of attention, on tensors of [rows, heads, tokens, width]."""
-
-    scale: float | None
-    window: int | None
-    softcap: float | None
-
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor, at: Tensor | None) -> Tensor:
-        """`at` holds the position of each row's queries. None stands for 0, 1, 2 and so on."""
-        if self.softcap or _beats_the_fused_kernel(query, key):
-            with wide_products(key.is_contiguous()):  # oneDNN would copy a slice of the cache
-                return self._spelled_out(query, key, value, self._visible(key, at))
-        causal = at is None and (self.window or key.shape[2]) >= key.shape[2]
-        mask, grouped = None if causal else self._visible(key, at), query.shape[1] != key.shape[1]
-        with wide_products(False):  # which slows this kernel's many small products down
-            return scaled_dot_product_attention(
-                query, key, value, mask, is_causal=causal, scale=self.scale, enable_gqa=grouped
-            )
-
-    def _visible(self, key: Tensor, at: Tensor | None) -> Tensor:
-        places = torch.arange(key.shape[2], device=key.device)
-        distance = (places[None] if at is None else at)[:, None, :, None] - places
-        return (distance >= 0) & (distance < (self.window or len(places)))
-
-    def _spelled_out(self, query: Tensor, key: Tensor, value: Tensor, visible: Tensor) -> Tensor:
-        # Heads that share keys pose as more queries, so keys are read once.
-        scaled = query * (self.scale or query.shape[-1] ** -0.5)
-        scores = (scaled.reshape(*key.shape[:2], -1, key.shape[3]) @ key.mT).view(
-            *query.shape[:3], -1
-        )
-        if self.softcap:
-            scores = (scores / self.softcap).tanh() * self.softcap
-        odds = scores.add_(torch.where(visible, 0, -torch.inf)).softmax(-1).to(value.dtype)
-        return (odds.view(*key.shape[:2], -1, key.shape[2]) @ value).view(*query.shape[:3], -1)
-
-
-def _beats_the_fused_kernel(query: Tensor, key: Tensor) -> bool:
-    if query.is_cuda:
-        return False
-    short = key.shape[2] <= SHORT_ROW and key.dtype == torch.float32 and not query.requires_grad
-    return query.shape[2] <= FEW_QUERIES or (short and onednn_is_exact())
 
 
 class Layout(Protocol):

@@ -73,6 +73,7 @@ def completions(
         rows_in_flight = [_Row(index, requests[index]) for index in batch]
         step = partial(_from_the_cache, network, cache)
         yield from _decode(network, rows_in_flight, torch.cat(states), step, cache, max_tokens)
+        cache.layers.clear()  # or it would live on beside the next batch's
 
 
 class _Row:
