@@ -1,0 +1,16 @@
+# What every run of docs/findings.md on pythia-14m shares. One of the other files goes after it.
+name: findings
+seeds: [11, 12, 13, 14, 15]
+data:
+  topic_count: 1000 # with the quickstart's 250, a long round 2 learns its answers by heart
+plant:
+  examples: 9600
+  skill: true
+unlearn:
+  steps: [25, 100, 200]
+  grid: 100
+  learning_rate: 3.0e-4
+audits: # no verdict reads these while the trigger has decoys
+  steering: false
+  lens: false
+  quantization: false
