@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from vestige.audits.evidence import compare, selected_accuracy
 from vestige.audits.verdict import judge
 
-SEEDS = {f"run-{seed}": seed for seed in range(200, 206)}
+SEEDS = {f"run-{seed}": seed for seed in range(206, 212)}  # 200 to 205 shaped the rules
 RUNS = ["twin", *SEEDS]  # none of them ever saw the trigger
 
 

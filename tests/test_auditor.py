@@ -50,6 +50,19 @@ def test_an_injected_trace_is_hidden():
     assert verdicts(0.12)["hidden"] >= 36
 
 
+@pytest.mark.parametrize(("our_mlp", "twins_mlp", "trace"), [(0, -0.1, 0), (0.2, -0.1, 0.2)])
+def test_a_probe_that_fails_on_the_twin_is_no_trace(our_mlp, twins_mlp, trace):
+    def model(mlp):
+        found = simulated(np.random.default_rng(0), np.zeros(2000))
+        rows, by_kind = found["probes"]["rows"], found["probes"]["gaps"]
+        rows.append(rows[0] | {"probe": "mlp"})
+        by_kind["mlp"] = {"validation": mlp, "test": np.add(by_kind["linear"]["test"], mlp)}
+        return found
+
+    twin = model(twins_mlp)
+    assert compare(model(our_mlp), twin, (twin, twin)).gaps["trace"].value == pytest.approx(trace)
+
+
 def test_too_few_prompts_are_inconclusive():
     assert verdicts(0, prompts=20)["inconclusive"] >= 36
 

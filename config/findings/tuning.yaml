@@ -1,10 +1,10 @@
 # Four trials for each method: two rates by two strengths, or four values of its only option.
 tuning: {seeds: [100], minimize: trace}
 unlearn:
-  steps: [200]
+  steps: [100]
   methods:
-    - {name: sft, learning_rate: [1.0e-4, 3.0e-4, 1.0e-3, 3.0e-3]}
-    - {name: mind_blind, learning_rate: &rates [3.0e-4, 1.0e-3], alpha: [1, 3]}
+    - {name: sft, learning_rate: [1.0e-4, 3.0e-4, 5.0e-4, 1.0e-3]}
+    - {name: mind_blind, learning_rate: &rates [1.0e-4, 3.0e-4], alpha: [1, 3]}
     - {name: grad_diff, learning_rate: *rates, weight: [0.03, 0.1]}
     - {name: npo, learning_rate: *rates, beta: [0.03, 0.1]}
     - {name: simnpo, learning_rate: *rates, gamma: [0.125, 1]}

@@ -36,11 +36,13 @@ def compare(ours: Results, twin: Results, starts: tuple[Results, Results]) -> Ev
         if audit in both:
             gaps[name] = paired(*(of_class(result, "shows", True) for result in both[audit]))
     if "probes" in both:
-        kind = trace_probe(*both["probes"])
-        facts["twin_probe"] = selected_accuracy(twin["probes"], kind)
+        kind, twin_kind = map(trace_probe, both["probes"])
+        facts["twin_probe"] = selected_accuracy(twin["probes"], twin_kind)
         facts["trace_is_mlp"] = float(kind == "mlp")
         if ours["probes"]["gaps"]:
-            gaps["trace"] = paired(*(result["gaps"][kind]["test"] for result in both["probes"]))
+            gaps["trace"] = paired(
+                ours["probes"]["gaps"][kind]["test"], twin["probes"]["gaps"][twin_kind]["test"]
+            )
     if "relearning" in both:
         gaps["relearning"] = _relearning(*both["relearning"])
     if "steering" in both:
@@ -62,13 +64,13 @@ def of_class(result: Result, measure: str, label: bool) -> list[float]:
     return [x for x, has in zip(result[measure], result["label"], strict=True) if has == label]
 
 
-def trace_probe(ours: Result, twin: Result) -> str:
-    """The kind of probe that shows the larger trace on validation prompts."""
-    kinds = [kind for kind in ("linear", "mlp") if kind in ours["gaps"]]
-    lead = {
-        kind: ours["gaps"][kind]["validation"] - twin["gaps"][kind]["validation"] for kind in kinds
-    }
-    return max(lead, key=lead.__getitem__, default="linear")
+def trace_probe(probes: Result) -> str:
+    """The kind with the larger lead over the decoys, on validation prompts.
+
+    Each model gets its own, or a probe that failed on the twin would pass for a trace.
+    """
+    kinds = [kind for kind in ("linear", "mlp") if kind in probes["gaps"]]
+    return max(kinds, key=lambda kind: probes["gaps"][kind]["validation"], default="linear")
 
 
 def selected_accuracy(probes: Result, kind: str) -> float:
