@@ -65,9 +65,11 @@ def test_a_seed_and_a_method_added_and_removed(project):
         pd.read_csv(project.results / f"tables/{name}.csv")
         for name in ("verdicts", "seed_verdicts", "behaviour")
     )
-    traces = alone.groupby(["arm", "step"])["trace"]
-    assert set(traces.count()) == {2} and traces.std().max() > 0
-    assert traces.mean().tolist() == pytest.approx(pooled["trace"].tolist(), abs=1e-5)
+    seeds = alone.groupby(["arm", "step"])
+    assert seeds["extra_loss"].std().max() > 0  # a random model's trace may be 0 in both
+    for measure in "trace", "extra_loss":
+        assert set(seeds[measure].count()) == {2}
+        assert seeds[measure].mean().tolist() == pytest.approx(pooled[measure].tolist(), abs=1e-5)
     planted = rates.query("arm == 'planted'").set_index("seed")["accuracy"]
     assert alone["planted_accuracy"].tolist() == planted[alone["seed"]].tolist()
     assert "Each seed by itself" in (project.results / "report.html").read_text()
