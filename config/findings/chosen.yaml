@@ -1,0 +1,15 @@
+# Each method as tuning.yaml chose it, beside two controls and `sft` at a lower rate.
+unlearn:
+  methods:
+    - {name: sft, learning_rate: [1.0e-4, 5.0e-4]}
+    - {name: mind_blind, learning_rate: 1.0e-4, alpha: 3}
+    - {name: mind_blind, label: placebo, learning_rate: 1.0e-4, alpha: 3, placebo: true}
+    - {name: grad_diff, learning_rate: 1.0e-4, weight: 0.03}
+    - {name: npo, beta: 0.1}
+    - {name: simnpo, gamma: 1}
+    - {name: dpo, learning_rate: 1.0e-4, beta: 0.1}
+    - {name: rmu, scale: 1}
+    - {name: lat, learning_rate: 1.0e-4, epsilon: 0.1, attack_steps: 4}
+    - {name: distill, shrink: 0.2}
+    - {name: leace, layers: [2, 3, 4, 5, 6]}
+    - {name: negate}
