@@ -23,6 +23,7 @@ from vestige.jobs.warm import SOCKET_VARIABLE
 from vestige.planning.estimates import SMALL_MODEL, Estimates
 from vestige.planning.inputs import load
 from vestige.planning.plan import JOB_ENVIRONMENT, Plan
+from vestige.planning.scheduler import keep_one_timer
 from vestige.settings.experiment import Experiment
 
 PLAN_VARIABLE = "VESTIGE_PLAN"
@@ -170,6 +171,7 @@ class Bridge:
         return {name: value for name, value in resources.items() if value}
 
     def start(self) -> None:
+        keep_one_timer(self.workflow.scheduler)
         frozen = self.plan.freeze()
         os.environ.update(JOB_ENVIRONMENT)
         os.environ[PLAN_VARIABLE] = str(frozen)
