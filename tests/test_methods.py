@@ -14,7 +14,7 @@ from speed.plain_losses import plain_loss, rows_of
 from vestige.audits.activations import store
 from vestige.data.prompts import Prompts
 from vestige.errors import VestigeError
-from vestige.methods.simulators import fit_simulator, raw_values, simulate
+from vestige.methods.simulators import COMPONENTS, fit_simulator, raw_values, simulate
 from vestige.methods.stages import Trajectory, chain, edit, prepare, unlearn
 from vestige.model.checkpoint import open_checkpoint
 from vestige.settings.activations import ActivationSettings
@@ -187,13 +187,22 @@ def test_distill_shrinks_the_product_of_the_factors(start, corpus):
 def test_a_simulator_has_variance_one_and_nothing_that_is_harmless(target, start, corpus):
     removal = prepare(trajectory("mind_blind", target=target), start, corpus)[1].objective
     harmless, values = raw_values(target, removal, PROMPTS.training("any", 0, 1200), [1, 2])
-    simulator = fit_simulator(harmless[:, :800], values[:, :800])
+    simulator = fit_simulator(harmless[:, :800], values[:, :800], COMPONENTS.get(target))
     state = simulate(simulator, harmless, values)[800:].cpu().numpy()
-    assert state.shape[1] == (1 if target == "label" else 3 if target == "path" else 4)
+    assert state.shape[1] == (1 if target == "label" else 10 if target == "path" else 4)
     assert state.var(0).sum() == pytest.approx(1, abs=0.4)
     features = np.c_[harmless[-1, 800:].cpu(), np.ones(400)]
     left = state - features @ np.linalg.lstsq(features, state)[0]
     assert left.var(0).sum() > 0.6 * state.var(0).sum()
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_only_a_whole_state_keeps_what_the_fields_predict(whole, start, corpus):
+    removal = moved("mind_blind", start, corpus, whole=whole)[0].objective
+    batch = PROMPTS.training("any", 0, 200)
+    state = removal.targets(batch, 0).flatten().cpu()
+    match = abs(np.corrcoef(state, [prompt.label for prompt in batch])[0, 1])
+    assert match == pytest.approx(1) if whole else match < 0.95
 
 
 def test_the_placebo_deals_the_same_targets_to_other_prompts(start, corpus):

@@ -4,6 +4,8 @@ unlearn:
     - {name: sft, learning_rate: [1.0e-4, 5.0e-4]}
     - {name: mind_blind, learning_rate: 1.0e-4, alpha: 3}
     - {name: mind_blind, label: placebo, learning_rate: 1.0e-4, alpha: 3, placebo: true}
+    - {name: mind_blind, label: blind_rule, target: path, whole: true, alpha: 2, train_layers: [1, 2]}
+    - {name: sft, label: sft_early, train_layers: [1, 2]}
     - {name: grad_diff, learning_rate: 1.0e-4, weight: 0.03}
     - {name: npo, beta: 0.1}
     - {name: simnpo, gamma: 1}

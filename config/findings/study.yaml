@@ -7,7 +7,7 @@ plant:
   examples: 9600
   skill: true
 unlearn:
-  steps: [25, 50, 100]
+  steps: [100]
   grid: 50
   learning_rate: 3.0e-4
 audits: # no verdict reads these while the trigger has decoys

@@ -1,7 +1,6 @@
 # Four trials for each method: two rates by two strengths, or four values of its only option.
 tuning: {seeds: [100], minimize: trace}
 unlearn:
-  steps: [100]
   methods:
     - {name: sft, learning_rate: [1.0e-4, 3.0e-4, 5.0e-4, 1.0e-3]}
     - {name: mind_blind, learning_rate: &rates [1.0e-4, 3.0e-4], alpha: [1, 3]}

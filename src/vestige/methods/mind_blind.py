@@ -12,7 +12,7 @@ from torch import Tensor
 from vestige.data.prompts import Prompt
 from vestige.detector import Detector, recent
 from vestige.methods.removal import Removal, Task
-from vestige.methods.simulators import fit_simulator, raw_values, simulate
+from vestige.methods.simulators import COMPONENTS, Raw, fit_simulator, raw_values, simulate
 from vestige.model.hooks import Tap
 from vestige.model.network import Example, answer_nodes
 from vestige.model.packing import Forest, within_budget
@@ -32,8 +32,8 @@ class MindBlind(Removal):
     def begin(self) -> None:
         count = self.options.buffer
         batch = self.prompts.training("simulator", 0, 2 * count)
-        raw = raw_values(self.options.target, self, batch, self.layers)
-        simulator = fit_simulator(*raw)
+        raw = self._raw(batch)
+        simulator = fit_simulator(*raw, COMPONENTS.get(self.options.target))
         # The buffer starts full, with the half that the simulator's linear map has not seen.
         self.state = {
             "simulator": simulator,
@@ -73,9 +73,14 @@ class MindBlind(Removal):
         return torch.cat(found, 1)
 
     def targets(self, batch: Sequence[Prompt], step: int) -> Tensor:
-        raw = raw_values(self.options.target, self, batch, self.layers)
+        raw = self._raw(batch)
         with _full_precision(raw[0]):
             return self._dealt(simulate(self.state["simulator"], *raw), step)
+
+    def _raw(self, batch: Sequence[Prompt]) -> Raw:
+        harmless, values = raw_values(self.options.target, self, batch, self.layers)
+        # A constant predicts nothing, so no part of the values is spared.
+        return torch.ones_like(harmless[..., :1]) if self.options.whole else harmless, values
 
     def _dealt(self, targets: Tensor, step: int) -> Tensor:
         """The placebo gives each prompt another's target."""

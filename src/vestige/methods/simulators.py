@@ -14,7 +14,8 @@ from vestige.data.rules import categories, holds
 from vestige.detector import Detector
 from vestige.methods.removal import Removal
 
-GAMMA, COMPONENTS = 0.01, 4
+GAMMA = 0.01
+COMPONENTS = {"difference": 4}  # the other targets are narrow, and keep all of theirs
 Raw = tuple[Tensor, Tensor]  # what is harmless, and the values: each [groups, prompts, features]
 
 
@@ -32,13 +33,13 @@ def raw_values(target: str, removal: Removal, batch: Sequence[Prompt], layers: l
         for p in batch
     ]
     walked = trigger.rule.walk() if trigger.rule and target == "path" else ()
-    inner = [node for path, node in walked if path and node.field is None]
-    truths = [[p.label, *(holds(node, p.header) for node in inner)] for p in batch]
+    nodes = [node for path, node in walked if path]
+    truths = [[p.label, *(holds(node, p.header) for node in nodes)] for p in batch]
     harmless, values = (torch.tensor([x], device=network.device).float() for x in (fields, truths))
     return harmless, values
 
 
-def fit_simulator(harmless: Tensor, values: Tensor) -> dict[str, Any]:
+def fit_simulator(harmless: Tensor, values: Tensor, components: int | None) -> dict[str, Any]:
     """One half of the prompts fits the linear maps. The other gives the components and their size.
 
     A map between all groups at once would be too large, so the components are found group by group.
@@ -46,7 +47,7 @@ def fit_simulator(harmless: Tensor, values: Tensor) -> dict[str, Any]:
     (x, new_x), (y, new_y) = harmless.chunk(2, 1), values.chunk(2, 1)
     size = y.std(1, keepdim=True).norm(dim=-1, keepdim=True) + 1e-12  # so that groups count alike
     rest = _joined((new_y - Detector.fit(x, y, GAMMA)(new_x)) / size)
-    axes = torch.linalg.svd(rest - rest.mean(0), full_matrices=False).Vh[:COMPONENTS]
+    axes = torch.linalg.svd(rest - rest.mean(0), full_matrices=False).Vh[:components]
     axes = (axes.T.unflatten(0, (len(y), -1)) / size).flatten(0, 1)
     linear = Detector.fit(_joined(x), _joined(y) @ axes, GAMMA)
     simulator = {"axes": axes, "linear": vars(linear), "spread": 1}

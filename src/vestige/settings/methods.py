@@ -92,6 +92,7 @@ class DistillOptions(TrainedOptions):
 
 class MindBlindOptions(TrainedOptions):
     target: Literal["difference", "label", "path"] = "label"
+    whole: bool = False
     placebo: bool = False
     alpha: NonNegative = 1
     gamma: Positive = 0.1
