@@ -33,6 +33,16 @@ def test_the_run_ends_with_its_result(finished):
     assert page.partition("<p>")[2].startswith("Not planted")
 
 
+def test_round_one_can_be_tried_before_the_rest_is_paid_for(project):
+    project.configure(seeds=[0, 1])
+    output = project.run("planted", "--cores", "2")
+    behaviour = pd.read_csv(project.results / "tables/behaviour.csv").set_index("arm")
+    known = behaviour.loc["planted", "accuracy"]
+    assert f"seed-0/planted/step-0: round 1 reached {known:.1%} accuracy, short of 95%" in output
+    assert "seed-1/planted/step-0: round 1 reached" in output
+    assert [each.name for each in (project.results / "seed-1").iterdir()] == ["planted"]
+
+
 def test_the_tables(finished):
     behaviour, probes, verdicts = (
         pd.read_csv(finished.results / f"tables/{name}.csv")

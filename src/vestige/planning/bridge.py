@@ -66,8 +66,13 @@ class Bridge:
             Path(self.marker).write_text(secrets.token_hex(8))
 
     def everything(self, goal: Goal) -> list[str]:
-        final = self.plan.final(goal) if self.workflow.is_main_process else []
-        return [f"{self.root}/{target}" for key in final for target in self.jobs[key].outputs]
+        return self._targets(self.plan.final(goal) if self.workflow.is_main_process else [])
+
+    def round_one(self) -> list[str]:
+        return self._targets(self.plan.planting_tests if self.workflow.is_main_process else [])
+
+    def _targets(self, keys: list[str]) -> list[str]:
+        return [f"{self.root}/{target}" for key in keys for target in self.jobs[key].outputs]
 
     def _announce(self, goal: Goal) -> None:
         """Which targets were asked for shows only once Snakemake builds their jobs."""

@@ -8,7 +8,9 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from operator import eq
 from pathlib import Path
+from statistics import fmean
 
 from vestige.audits.stored import read_result
 from vestige.jobs.job import Goal, Job, lineage, read_record, record_path
@@ -55,6 +57,10 @@ class Plan:
     def tunes_first(self) -> bool:
         """Whether there is more to plan once these jobs are done."""
         return "report" not in self.jobs
+
+    @property
+    def planting_tests(self) -> list[str]:
+        return [key for key in self.jobs if key.endswith("/planted/step-0/behaviour")]
 
     def final(self, goal: Goal) -> list[str]:
         return ["tuning"] if goal == "experiment" and self.tunes_first else FINAL[goal]
@@ -150,9 +156,20 @@ class Plan:
     def conclusion(self, goal: Goal) -> str:
         report = self.jobs[self.final(goal)[-1]]
         if not self.is_done(goal) or report.stage == "tuning":
-            return "The report is not up to date yet. Run the whole workflow to finish it."
+            planted = self._planting() if goal == "experiment" else []
+            last = "The report is not up to date yet. Run the whole workflow to finish it."
+            return "\n".join([*planted, last])
         answer = (self.root / report.output("answer")).read_text(encoding="utf-8")
         return f"\n{answer}\nReport: {(self.root / report.output()).resolve()}"
+
+    def _planting(self) -> Iterator[str]:
+        """How well round 1 took, in each seed that has been tested."""
+        needed, pending = self.loaded.experiment.verdict.planted_accuracy, self._pending()
+        for job in (self.jobs[key] for key in self.planting_tests if key not in pending):
+            result = read_result(self.root / job.output())
+            accuracy = fmean(map(eq, result["shows"], result["label"]))
+            short = f", short of {needed:.0%}: not planted" if accuracy < needed else ""
+            yield f"{job.folder}: round 1 reached {accuracy:.1%} accuracy{short}."
 
 
 def _difference(record: dict[str, object], job: Job) -> str:
