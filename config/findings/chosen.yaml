@@ -1,4 +1,5 @@
-# Each method as tuning.yaml chose it, beside two controls and `sft` at a lower rate.
+# Each method as its tuning chose it. `placebo`, `sft_early`, `negate` and the lower rate of `sft`
+# are controls. `blind_rule` comes from tuning-whole.yaml.
 unlearn:
   methods:
     - {name: sft, learning_rate: [1.0e-4, 5.0e-4]}
