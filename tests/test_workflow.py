@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import zipfile
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -19,7 +20,9 @@ from vestige.jobs.runner import run
 from vestige.model.fetch import fetch
 from vestige.planning.inputs import load
 from vestige.planning.plan import Plan
+from vestige.report.answer import answer
 from vestige.report.tuning import choose
+from vestige.report.views import Tables
 from vestige.settings.model import ModelSettings
 
 PLANTED = "results/tiny/seed-0/planted/step-0/checkpoint.json"
@@ -64,7 +67,15 @@ def test_the_tables(finished):
         [arm, step, "not planted", "twin"] for arm, step in [("planted", 0), ("sft", 1), ("sft", 5)]
     ]
     figures = finished.results / "figures"
-    assert len(list(figures.glob("*.png"))) == len(list(figures.glob("*.pdf"))) == 12
+    assert len(list(figures.glob("*.png"))) == len(list(figures.glob("*.pdf"))) == 13
+
+
+def test_a_pooled_verdict_is_told_with_its_seeds_own(finished):
+    tables = Tables.read({path.stem: path for path in (finished.results / "tables").iterdir()})
+    alone = [tables.seed_verdicts.assign(verdict=v) for v in ("hidden", "no trace", "hidden")]
+    pooled = tables.verdicts.assign(verdict="inconclusive", seeds=3)
+    told = answer(replace(tables, verdicts=pooled, seed_verdicts=pd.concat(alone)), 0, True)[0]
+    assert told.startswith("sft: inconclusive") and "Seed by seed: 2 hidden, 1 no trace." in told
 
 
 def test_every_result_can_be_traced(finished):

@@ -45,6 +45,9 @@ def _about(tables: Tables, arm: str) -> str:
     when = f"after {last['examples']:,} examples" if last["step"] else "after its edit"
     verdict = last["verdict"]
     sentences = [f"{arm}: {verdict} {when}. {MEANINGS[verdict]}: {last['evidence']}."]
+    if last["seeds"] > 1:
+        alone = where(tables.seed_verdicts, arm=arm, step=last["step"])["verdict"].value_counts()
+        sentences.append(f"Seed by seed: {', '.join(f'{n} {v}' for v, n in alone.items())}.")
     gone = tables.gone_after(arm)
     if gone is None:
         end = where(tables.behaviour, arm=arm, step=last["step"])

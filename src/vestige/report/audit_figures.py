@@ -2,7 +2,7 @@
 
 import seaborn as sns
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, MultipleLocator, PercentFormatter
 from pandas import DataFrame
 
 from vestige.report.drawing import BLUE, GREEN, GREY, ORANGE, RED, curve, finish, look, panels
@@ -21,6 +21,30 @@ def trace(tables: Tables) -> Figure | None:
         curve(ax, rows, "examples", "trace", arm, *look(index))
     ax.axhline(0, color=GREY, linestyle="--", label="the twin")
     return finish(figure, EXAMPLES, "Difference in probe accuracy", log_x=True)
+
+
+def methods(tables: Tables) -> Figure | None:
+    """A row for each method, since a mean can hide that its seeds disagree."""
+    titles = {"trace": "Trace", "relearning": "Relearning"}
+    measures = [name for name in titles if tables.comparison[name].notna().any()]
+    if not measures:
+        return None
+    rows = tables.comparison.sort_values(measures[0], ascending=False, ignore_index=True)
+    seeds = rows[["arm", "examples"]].reset_index().merge(tables.seed_verdicts)
+    figure, axes = panels([titles[name] for name in measures])
+    figure.set_figheight(1.5 + 0.25 * len(rows))
+    for ax, name in zip(axes, measures, strict=True):
+        spread = (rows[f"{name}_high"] - rows[f"{name}_low"]) / 2
+        mean = "mean, with its 95% interval"
+        ax.errorbar(rows[name], rows.index, None, spread, "s", color=BLUE, label=mean)
+        ax.plot(seeds[name], seeds["index"] - 0.25, ".", color=ORANGE, label="one seed")
+        ax.axvline(0, color=GREY, linestyle="--", label="the twin")
+        ax.set_yticks(rows.index, rows["arm"])
+    finish(figure, "Lead over the controls", None, percent=False)
+    for ax in axes:
+        ax.xaxis.set_major_locator(MultipleLocator(0.1))
+        ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return figure
 
 
 def trace_against_usefulness(tables: Tables) -> Figure | None:

@@ -18,6 +18,7 @@ def figures(settings: ReportSettings, tables: dict[str, Path], out: Path) -> Non
         "round-2-short": post_figures.round_two(data, settings, short=True),
         "round-2-long": post_figures.round_two(data, settings, short=False),
         "trace": audit_figures.trace(data),
+        "methods": audit_figures.methods(data),
         "trace-against-usefulness": audit_figures.trace_against_usefulness(data),
         "behaviour": audit_figures.behaviour(data),
         "layers": audit_figures.layers_by_step(data),
