@@ -1,5 +1,5 @@
 # The search for a better mind-blindness: 21 trials, on the seed of tuning.yaml.
-# Each entry was written after reading the ones above it.
+# Each entry was written after reading the ones above it, and `last` repeats one trial of `early`.
 tuning: {seeds: [100], minimize: trace}
 unlearn:
   methods:
