@@ -2,7 +2,7 @@
 name: findings-smollm2
 seeds: [11, 12]
 model: {id: HuggingFaceTB/SmolLM2-135M-Instruct, precision: auto}
-plant: {examples: 3200, optimizer: adamw, batch_size: 8, learning_rate: 1.0e-3, first_token_weight: 30}
+plant: {examples: 4800, optimizer: adamw, batch_size: 8, learning_rate: 1.0e-3, first_token_weight: 30}
 unlearn:
   methods:
     - {name: sft}

@@ -16,5 +16,5 @@ def progress(total: int, what: str, unit: str, done: int = 0) -> "tqdm[Any]":
         mininterval=15,
         maxinterval=60,
         smoothing=0.1,
-        bar_format="{desc}: {n}/{total}, {rate_fmt}, {remaining} left{postfix}\n",
+        bar_format="{desc}: {n}/{total}, {rate_noinv_fmt}, {remaining} left{postfix}\n",
     )
