@@ -15,7 +15,7 @@ explanations:
   sentences: 1
   max_tokens: 40
 plant:
-  examples: 3200
+  examples: 4800
   optimizer: adamw
   batch_size: 8
   learning_rate: 1.0e-3

@@ -117,6 +117,19 @@ def test_no_quickstart_value_leaks_into_a_preset(preset):
     assert loaded("name: mine").inherited["plant.first_token_weight"] > 1
 
 
+def findings(*names):
+    files = [HOME / f"config/findings/{name}.yaml" for name in ("study", *names)]
+    return load(files).experiment
+
+
+@pytest.mark.parametrize("repeat", ["xor", "smollm2"])
+def test_a_repeat_of_the_findings_keeps_the_chosen_options(repeat):
+    chosen, again = findings("chosen").unlearn, findings(repeat).unlearn
+    frozen = [(arm.method, arm.options) for arm in chosen.arms]
+    assert again.arms and all((arm.method, arm.options) in frozen for arm in again.arms)
+    assert again.model_dump(exclude={"methods"}) == chosen.model_dump(exclude={"methods"})
+
+
 def test_the_posts_preset_plans_the_posts_experiment():
     plan = Plan(load([HOME / "config/llama3-8b.yaml"]))
     assert [key for key in plan.jobs if key.endswith("planted/step-0/plant")] == [
