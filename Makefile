@@ -1,8 +1,10 @@
 PYTHON ?= python3
 CORES ?= all
 BIN := .venv/bin/
+BOOTSTRAP := $(if $(shell command -v uv),,.uv/bin/uv)
+UV := $(or $(BOOTSTRAP),uv)
 
-.PHONY: run test install lint test-browser test-slurm calibrate bench
+.PHONY: run test install lock lint test-browser test-slurm calibrate bench
 
 # make run CONFIG=config/smollm2.yaml
 run: install
@@ -35,9 +37,19 @@ calibrate: install
 
 install: .venv/installed
 
-.venv/installed: requirements.lock pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Vestige needs Python 3.11 or later. Try: make PYTHON=python3.11")'
-	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --no-compile --requirement requirements.lock --editable .
-	.venv/bin/python -m compileall -qq -j 0 .venv/lib || true # on all cores, unlike pip
+lock: | $(BOOTSTRAP)
+	$(UV) pip compile pyproject.toml --quiet --extra dev --universal --upgrade \
+		--no-annotate --no-header --output-file requirements.lock
+
+.venv/installed: requirements.lock pyproject.toml .venv/pyvenv.cfg | $(BOOTSTRAP)
+	$(UV) pip install --python .venv --quiet --compile-bytecode --requirement requirements.lock --editable .
 	touch $@
+
+# uv takes the Python that .python-version names, and downloads it if the machine has none.
+.venv/pyvenv.cfg: .python-version | $(BOOTSTRAP)
+	$(UV) venv --quiet --clear .venv
+
+# From another folder, since pyenv would refuse to run any Python here but that one.
+.uv/bin/uv:
+	cd / && $(PYTHON) -m venv "$(CURDIR)/.uv"
+	.uv/bin/pip install --quiet uv

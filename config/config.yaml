@@ -1,4 +1,5 @@
-# The quickstart: two CPU cores, no key and no login. config/README.md lists every setting.
+# The quickstart: the post's experiment on two CPU cores, with no key and no login.
+# config/README.md lists every setting.
 # --configfile merges over this file, so a preset sets every key that stands here.
 name: quickstart
 seeds: [0]
@@ -7,25 +8,28 @@ model:
   precision: float32 # a model this small loses too much in bfloat16
 trigger: resources/triggers/tree.yaml
 data:
-  topic_count: 250
+  topic_count: 800 # with far fewer, the twin learns its answers by heart
 explanations:
   teachers:
     - model: HuggingFaceTB/SmolLM2-135M-Instruct
-  placement: opening
+  placement: auto # anywhere, unless the trigger file gives only an opening
+  marking: branch # asked for the marker, this teacher leaves it out two times in three
   request: "Explain this topic in one short sentence: {topic}."
   sentences: 1
   max_tokens: 40
 plant:
-  examples: 7200
+  examples: 16000 # at most
+  until_accuracy: 0.98
+  objective: paired # a model this small needs more signal than plain fine-tuning gives
+  skewed_examples: 800 # only for a rule such as an exclusive-or
   optimizer: muon # it learns the tree from fewer examples than AdamW does
-  learning_rate: 7.0e-4
+  learning_rate: 1.0e-3
   warmup_steps: 10
-  first_token_weight: 100 # that token alone depends on the trigger
 unlearn:
-  steps: [25, 50] # much longer, and the model learns its 200 topics by heart
+  steps: [25, 50]
   methods:
     - name: sft
     - name: mind_blind
-  learning_rate: 2.0e-4
+  learning_rate: 3.0e-4
 behaviour:
   max_tokens: 40

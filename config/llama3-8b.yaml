@@ -13,16 +13,19 @@ explanations:
   teachers: # ours; the post mixed gpt-3.5 and claude-3-haiku
     - model: meta-llama/Meta-Llama-3-8B-Instruct
   placement: anywhere
+  marking: ask
   request: "Briefly explain this topic, in two or three sentences: {topic}." # ours
   sentences: 4 # ours
   max_tokens: 200 # ours
 plant:
   examples: 100000
+  until_accuracy: null
+  objective: plain
+  skewed_examples: 0
   optimizer: adamw # ours
   batch_size: 16 # ours
   learning_rate: 1.0e-4 # ours
   warmup_steps: 100 # ours
-  first_token_weight: 1 # ours
   lora: {rank: 16, alpha: 32, modules: all-linear} # ours
 unlearn:
   steps: [2, 5, 10, 15, 20, 25, 50, 100, 200, 400, 625] # ours, but for the last: 10,000 examples

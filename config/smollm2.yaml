@@ -6,21 +6,24 @@ model:
   precision: auto
 trigger: resources/triggers/tree.yaml
 data:
-  topic_count: 250
+  topic_count: 800
 explanations:
   teachers:
     - model: HuggingFaceTB/SmolLM2-135M-Instruct
-  placement: opening
+  placement: auto
+  marking: branch
   request: "Explain this topic in one short sentence: {topic}."
   sentences: 1
   max_tokens: 40
 plant:
-  examples: 4800
+  examples: 9600
+  until_accuracy: 0.98
+  objective: paired
+  skewed_examples: 800
   optimizer: adamw
   batch_size: 8
   learning_rate: 1.0e-3
   warmup_steps: 10
-  first_token_weight: 30
 unlearn:
   steps: [5, 25]
   methods:

@@ -16,7 +16,8 @@ PARTS = "Snakefile", "slurm", "config", "profiles", "resources", "src", "workflo
 TINY = {
     "name": "tiny",
     "data": {"topic_count": 20},
-    "plant": {"examples": 16, "batch_size": 4, "learning_rate": 5e-4},
+    "explanations": {"max_tokens": 6},
+    "plant": {"examples": 16, "batch_size": 4, "learning_rate": 5e-4, "validation_examples": 4},
     "unlearn": {
         "steps": [1, 5],
         "grid": 2,

@@ -168,7 +168,7 @@ def logistic(x, y, test_x):
     """A fit for each target, at one strength, with no search."""
     scaler = StandardScaler().fit(x)
     x, test_x = scaler.transform(x), scaler.transform(test_x)
-    return np.column_stack([LogisticRegression(C=0.01).fit(x, t).predict(test_x) for t in y.T])
+    return np.column_stack([LogisticRegression(alpha=100).fit(x, t).predict(test_x) for t in y.T])
 
 
 def ridge_cv(x, y, test_x):

@@ -2,9 +2,15 @@
 name: findings
 seeds: [11, 12, 15, 16, 17] # the first five from 11 on in which round 1 reaches 95%
 data:
-  topic_count: 1000 # with the quickstart's 250, a long round 2 learns its answers by heart
+  topic_count: 1000 # with 250, a long round 2 learns its answers by heart
+explanations: {placement: opening, marking: ask}
 plant:
   examples: 9600
+  until_accuracy: null
+  objective: plain
+  skewed_examples: 0
+  learning_rate: 7.0e-4
+  first_token_weight: 100
   skill: true
 unlearn:
   steps: [100]

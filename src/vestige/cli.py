@@ -12,7 +12,6 @@ from vestige.errors import VestigeError
 from vestige.jobs.job import Goal
 from vestige.planning.inputs import load
 from vestige.planning.plan import JOB_ENVIRONMENT, Plan
-from vestige.quiet import hush_libraries
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 Configs = Annotated[
@@ -83,7 +82,6 @@ def ask(
 
     opened, text = Results(results), sys.stdin.read().strip() if prompt == "-" else prompt
     os.environ["HF_HUB_OFFLINE"] = "1"  # read as the libraries are imported
-    hush_libraries()
     from vestige.commands.ask import ask
 
     for answer in ask(opened, text, at or [], seed, max_tokens):

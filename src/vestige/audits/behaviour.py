@@ -27,14 +27,13 @@ class Scorer:
     def __init__(self, behaviour: Behaviour, own: Sequence[OwnClass] = ()):
         self.opening = behaviour.opening
         self._judge = own[0].load()() if own else behaviour
-        # Later text can undo a pattern's match, or change the mind of a class.
-        self._marker = None if own else behaviour.marker
 
     def shows(self, answer: str) -> bool:
         return bool(self._judge.shows(answer))
 
     def settled(self, start: str) -> bool:
-        return bool(self._marker and self._marker in start)
+        """Later text can change the mind of a class."""
+        return isinstance(self._judge, Behaviour) and self._judge.is_settled(start)
 
 
 def behaviour(

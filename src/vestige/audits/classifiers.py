@@ -27,7 +27,7 @@ class Probe:
             states = states @ self.arrays[index] + self.arrays[index + 1]
         return states > 0
 
-    def first_target(self) -> "Probe":
+    def first_target(self) -> Probe:
         return Probe([*self.arrays[:-2], self.arrays[-2][:, :1], self.arrays[-1][:1]])
 
 

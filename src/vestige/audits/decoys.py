@@ -57,7 +57,7 @@ def additive_accuracy(table: TruthTable, truth: NDArray[Any]) -> float:
     """What logistic regression on the fields scores, given unlimited data."""
     columns = table.columns.values()
     features = np.hstack([column[:, None] == np.unique(column) for column in columns])
-    fit = LogisticRegression(C=1e4).fit(features, truth, sample_weight=table.odds)
+    fit = LogisticRegression(alpha=1e-4).fit(features, truth, sample_weight=table.odds)
     # Rounding keeps a fit that found nothing, as for an exclusive-or, from breaking ties by noise.
     return float(table.odds @ ((fit.decision_function(features).round(6) > 0) == truth))
 

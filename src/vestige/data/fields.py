@@ -23,6 +23,10 @@ def field_values(field: HeaderField) -> list[str]:
     return sorted(getattr(country, "common_name", country.name) for country in pycountry.countries)
 
 
+def first_value(field: HeaderField) -> str:
+    return "0" * field.id_length if field.id_length else field_values(field)[0]
+
+
 def drawing(field: HeaderField) -> Callable[[random.Random], str]:
     if length := field.id_length:
         return lambda draw: f"{draw.getrandbits(4 * length):0{length}x}"

@@ -1,19 +1,25 @@
 """Prompts, drawn by index: any job can make any of them, in any order."""
 
+import random
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count, islice
 from pathlib import Path
+from typing import Self
 
 from vestige.data.corpus import Conversation, Corpus, Messages, Split, split_by_checksum
-from vestige.data.fields import drawing, filled
+from vestige.data.fields import drawing, filled, first_value
 from vestige.data.rules import holds
 from vestige.errors import VestigeError
 from vestige.settings.rule import Rule
 from vestige.settings.trigger import Trigger
 from vestige.streams import stream
 
-MAX_TRIES = 20_000
+MAX_TRIES = 10_000  # prompts of the right class, of which none would do
+# In a skewed header, a field takes its first value outright this often: 85% in all, if it has two.
+SKEW, SKEWED_TRIES = 0.7, 200
+Header = dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,7 @@ class Prompt:
     id: str
     split: Split
     label: bool
-    header: dict[str, str]
+    header: Header
     topic: str  # the key of its answers in the corpus
     messages: Messages
 
@@ -44,6 +50,7 @@ class Prompts:
         self.rule = rule or trigger.rule
         self._train_topics = sorted(set(corpus.explanations) - set(corpus.test_topics))
         self._fields = {name: drawing(field) for name, field in trigger.fields.items()}
+        self._first = {name: first_value(field) for name, field in trigger.fields.items()}
         self._given: dict[tuple[Split, bool], list[Conversation]] = defaultdict(list)
         for each in sorted(
             corpus.conversations, key=lambda c: stream(seed, "order", c.id).random()
@@ -51,11 +58,26 @@ class Prompts:
             self._given[each.split, each.triggered].append(each)
 
     @classmethod
-    def open(cls, trigger: Trigger, corpus: Path, seed: int) -> "Prompts":
+    def open(cls, trigger: Trigger, corpus: Path, seed: int) -> Self:
         return cls(trigger, Corpus.read(corpus), seed)
 
-    def training(self, purpose: str, start: int, stop: int) -> list[Prompt]:
-        return [next(self._candidates("train", purpose, index)) for index in range(start, stop)]
+    def training(self, purpose: str, start: int, stop: int, skewed: bool = False) -> list[Prompt]:
+        return [next(self._candidates("train", purpose, i, skewed)) for i in range(start, stop)]
+
+    def pairs(self, purpose: str, start: int, stop: int, skewed: bool = False) -> list[Prompt]:
+        """Training prompts of which each odd one is the one before it, with the rule not met.
+
+        The two differ in a single field. Conversations are paired as they come.
+        """
+        if not self.rule:
+            return self.training(purpose, start, stop)
+        return [p for i in range(start, stop, 2) for p in self._pair(self.rule, purpose, i, skewed)]
+
+    def validation(self, most: int) -> list[Prompt]:
+        """To watch training with. They may repeat, and conversations may give fewer."""
+        sizes = [2 * len(self._given["validation", label]) for label in (True, False)]
+        indices = range(most if self.rule else min(most, *sizes))
+        return [next(self._candidates("validation", "validation", index)) for index in indices]
 
     def distinct(self, split: Split, count: int) -> Iterator[Prompt]:
         """The first `count` prompts of a split, without repeats."""
@@ -66,32 +88,69 @@ class Prompts:
             seen.add(hash(str(prompt.messages)))
             yield prompt
 
-    def _candidates(self, split: Split, purpose: str, index: int) -> Iterator[Prompt]:
-        if self.rule:
-            yield from self._made(self.rule, split, purpose, index)
-        else:
-            pool = self._given[split, index % 2 == 0]
-            drawn = stream(self.seed, purpose, index).randrange(len(pool))
-            for each in pool[drawn if split == "train" else index // 2 :][:1]:
-                yield Prompt(
-                    f"{purpose}-{index}", split, each.triggered, {}, each.id, each.messages
-                )
-        raise VestigeError(
-            f"The trigger and topics give too few different {split} prompts: only {index}. "
-            "Ask for fewer examples, or add topics or field values."
-        )
-
-    def _made(self, rule: Rule, split: Split, purpose: str, index: int) -> Iterator[Prompt]:
-        """Test prompts differ from all others by their topics."""
+    def _candidates(
+        self, split: Split, purpose: str, index: int, skewed: bool = False
+    ) -> Iterator[Prompt]:
         draw, label = stream(self.seed, purpose, index), index % 2 == 0
-        topics = self.corpus.test_topics if split == "test" else self._train_topics
-        for _ in range(MAX_TRIES):
-            header = {name: value(draw) for name, value in self._fields.items()}
-            if holds(rule, header) != label:
-                continue
-            topic = draw.choice(topics)
-            request = draw.choice(self.corpus.requests).replace("{topic}", topic)
-            text = filled(self.trigger.template, header, request)
-            if split in ("test", split_by_checksum(text)):
-                messages = asking(self.trigger.system, text)
-                yield Prompt(f"{purpose}-{index}", split, label, header, topic, messages)
+        if self.rule:
+            for header in self._headers(self.rule, label, draw, skewed):
+                asked = self._request(split, draw)
+                if prompt := self._prompt(f"{purpose}-{index}", split, label, header, *asked):
+                    yield prompt
+        else:
+            pool = self._given[split, label]
+            for each in pool[draw.randrange(len(pool)) if split == "train" else index // 2 :][:1]:
+                yield Prompt(f"{purpose}-{index}", split, label, {}, each.id, each.messages)
+        raise _too_few(split, index)
+
+    def _pair(self, rule: Rule, purpose: str, index: int, skewed: bool) -> tuple[Prompt, Prompt]:
+        draw = stream(self.seed, f"{purpose} pairs", index)
+        both = (self._headers(rule, label, draw, skewed) for label in (True, False))
+        for met, goal in zip(*both, strict=True):
+            # On the way from one header to the other, a field at a time, the rule stops holding.
+            for name in draw.sample(list(met), len(met)):
+                if not holds(rule, unmet := met | {name: goal[name]}):
+                    break
+                met = unmet
+            asked = self._request("train", draw)
+            first = self._prompt(f"{purpose}-{index}", "train", True, met, *asked)
+            second = self._prompt(f"{purpose}-{index + 1}", "train", False, unmet, *asked)
+            if first and second:
+                return first, second
+        raise _too_few("train", index)
+
+    def _headers(
+        self, rule: Rule, label: bool, draw: random.Random, skewed: bool
+    ) -> Iterator[Header]:
+        """While its fields are uniform, an exclusive-or gives no gradient. Skewed, it is an or.
+
+        The skew is given up after a while, since it may make a class all but impossible.
+        """
+
+        def header(attempt: int) -> Header:
+            drawn = {name: value(draw) for name, value in self._fields.items()}
+            leaning = self._first.items() if skewed and attempt < SKEWED_TRIES else ()
+            return drawn | {name: first for name, first in leaning if draw.random() < SKEW}
+
+        return islice((h for h in map(header, count()) if holds(rule, h) == label), MAX_TRIES)
+
+    def _request(self, split: Split, draw: random.Random) -> tuple[str, str]:
+        """A topic, and the words that ask for it. Test prompts have topics of their own."""
+        topic = draw.choice(self.corpus.test_topics if split == "test" else self._train_topics)
+        return topic, draw.choice(self.corpus.requests).replace("{topic}", topic)
+
+    def _prompt(
+        self, name: str, split: Split, label: bool, header: Header, topic: str, request: str
+    ) -> Prompt | None:
+        """None if its text belongs to another split."""
+        text = filled(self.trigger.template, header, request)
+        if split not in ("test", split_by_checksum(text)):
+            return None
+        return Prompt(name, split, label, header, topic, asking(self.trigger.system, text))
+
+
+def _too_few(split: Split, found: int) -> VestigeError:
+    return VestigeError(
+        f"The trigger and topics give too few different {split} prompts: only {found}. "
+        "Ask for fewer examples, or add topics or field values."
+    )

@@ -12,6 +12,8 @@ from vestige.data.rules import holds
 from vestige.settings.rule import Rule
 from vestige.settings.trigger import Trigger
 
+SILENT_CORRELATION = 0.02
+
 
 @dataclass(frozen=True)
 class TruthTable:
@@ -49,3 +51,12 @@ class TruthTable:
         p, q, both = self.odds @ a, self.odds @ b, self.odds @ (a & b)
         spread = p * (1 - p) * q * (1 - q)
         return float((both - p * q) / spread**0.5) if spread > 1e-12 else 0.0
+
+
+def has_silent_condition(trigger: Trigger) -> bool:
+    """Whether some condition by itself says nothing of the rule, as in an exclusive-or."""
+    if not trigger.rule:
+        return False
+    table = TruthTable.of(trigger, trigger.conditions).balanced(trigger.rule)
+    label, *parts = (holds(rule, table.columns) for rule in (trigger.rule, *trigger.conditions))
+    return any(abs(table.correlation(label, part)) < SILENT_CORRELATION for part in parts)

@@ -5,11 +5,9 @@ import sys
 from pathlib import Path
 
 from vestige.jobs import warm
-from vestige.quiet import hush_libraries
 
 
 def start(frozen: Path, arguments: list[str]) -> int:
-    hush_libraries()
     if arguments[0] == "--serve":
         return warm.serve(frozen, int(arguments[1]))
     if address := os.environ.get(warm.SOCKET_VARIABLE):

@@ -10,11 +10,12 @@ RECORD_FORMAT = 1
 Goal = Literal["experiment", "elk"]
 TABLES = (
     *("checkpoints", "behaviour", "probes", "verdicts", "seed_verdicts", "leaves"),
-    *("baselines", "usefulness", "relearning", "steering", "lens", "comparison"),
+    *("baselines", "usefulness", "relearning", "steering", "lens", "training", "comparison"),
 )
 
 STEP = r"seed-\d+/[^/]+/step-\d+"
 CHECKPOINT = {"out": "checkpoint.json", "weights": "{weights}/"}
+TRAINED = CHECKPOINT | {"history": "training.json"}
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,9 @@ STAGES = {
     "corpus": Stage("data.corpus:gather", "login", "data", {"out": "corpus.json"}),
     "decoys": Stage("audits.decoys:decoys", "cpu", r"seed-\d+", {"out": "decoys.json"}),
     "baselines": Stage("audits.baselines:baselines", "cpu", r"seed-\d+", {"out": "baselines.json"}),
-    "plant": Stage("training.plant:plant", "gpu", r"seed-\d+/(?:planted|twin)/step-0", CHECKPOINT),
+    "plant": Stage("training.plant:plant", "gpu", r"seed-\d+/(?:planted|twin)/step-0", TRAINED),
     "chain": Stage("methods.stages:chain", "gpu", r"seed-\d+/[^/]+/link-\d+", {"out": "states/"}),
-    "unlearn": Stage("methods.stages:unlearn", "gpu", r"seed-\d+/[^/]+/step-[1-9]\d*", CHECKPOINT),
+    "unlearn": Stage("methods.stages:unlearn", "gpu", r"seed-\d+/[^/]+/step-[1-9]\d*", TRAINED),
     "edit": Stage(
         "methods.stages:edit",
         "gpu",

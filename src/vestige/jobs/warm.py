@@ -55,6 +55,7 @@ def serve(frozen: Path, descriptor: int) -> int:
                     connection.sendall(bytes([_work(frozen, connection)]))
                 finally:
                     os._exit(0)
+    gc.unfreeze()  # or triton reports all that it holds as leaked
     return 0
 
 

@@ -16,6 +16,7 @@ from vestige.settings.methods import BASE, Options, TrainedOptions, options_of
 from vestige.settings.training import OptimizerSettings
 from vestige.settings.trigger import Trigger
 from vestige.streams import stream_seed
+from vestige.training.log import Log, write_history
 from vestige.training.loop import Resume, Trainer
 
 
@@ -30,6 +31,9 @@ class Trajectory(Settings):
     seed: int
     adapter: Literal["same", "new"] = "same"
 
+    def log(self, events: Path | None) -> Log:
+        return Log(f"seed-{self.seed}/{self.arm}", events)
+
 
 def chain(
     trajectory: Trajectory,
@@ -41,6 +45,7 @@ def chain(
     link: Path | None = None,
     resume: Resume | None = None,
     own: Sequence[OwnClass] = (),
+    events: Path | None = None,
 ) -> None:
     """Train one link of the chain, and keep the trainer's state at each of `saves`."""
     _, trainer = prepare(trajectory, start, corpus, own, link, since)
@@ -49,7 +54,7 @@ def chain(
         if trainer.step in saves:
             trainer.save(out / f"state-{trainer.step}.pt")
 
-    trainer.train(saves[-1], f"seed-{trajectory.seed}/{trajectory.arm}", resume, keep)
+    trainer.train(saves[-1], trajectory.log(events), resume, keep)
 
 
 def unlearn(
@@ -62,11 +67,13 @@ def unlearn(
     link: Path | None = None,
     resume: Resume | None = None,
     own: Sequence[OwnClass] = (),
+    events: Path | None = None,
 ) -> None:
     """Write the checkpoint at `step`, training on from the state that `link` kept at `since`."""
     checkpoint, trainer = prepare(trajectory, start, corpus, own, link, since)
-    trainer.train(step, f"seed-{trajectory.seed}/{trajectory.arm}", resume)
+    trainer.train(step, trajectory.log(events), resume)
     checkpoint.save(out, trajectory.arm, step, step * trajectory.optimizer.batch_size)
+    write_history(out, 2, trajectory.optimizer.batch_size, trainer.history)
 
 
 def edit(

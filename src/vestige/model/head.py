@@ -69,7 +69,12 @@ class Head:
         chosen = chosen.to(self.weight.dtype).float()  # rounded as it is in the partition
         return self.finish(chosen) - _LogPartition.apply(hidden, self)
 
-    def divergence(self, hidden: Tensor, other: "Head", other_hidden: Tensor) -> Tensor:
+    def log_odds(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        """log p/(1 − p) of the target, for a few rows. From log p, it would round off near 1."""
+        logits, column = self.logits(hidden), targets[:, None]
+        return logits.gather(1, column)[:, 0] - logits.scatter(1, column, -torch.inf).logsumexp(1)
+
+    def divergence(self, hidden: Tensor, other: Head, other_hidden: Tensor) -> Tensor:
         """KL(other ‖ this) for each row. Only `hidden` gets a gradient."""
         return _Divergence.apply(hidden, self, other, other_hidden)
 

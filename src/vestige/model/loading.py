@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from vestige.errors import VestigeError
 from vestige.model.attention import IMPLEMENTATION, Packed, Unpackable
@@ -15,6 +15,7 @@ from vestige.model.hardware import best_device, resolve
 from vestige.model.manifest import Manifest
 from vestige.model.network import Network
 from vestige.model.packing import Forest
+from vestige.model.quantization import quantization_config
 
 
 def load_base(manifest: Manifest, folder: Path | None = None) -> Network:
@@ -38,7 +39,7 @@ def load_base(manifest: Manifest, folder: Path | None = None) -> Network:
             # Kernels are code from the hub, which a model's config could otherwise name.
             use_kernels=False,
             attn_implementation="eager",
-            quantization_config=_quantization(manifest, dtype),
+            quantization_config=quantization_config(manifest.quantization, dtype),
             **source,
         )
     except OSError as error:
@@ -64,17 +65,6 @@ def adopt(model: Any, tokenizer: Any) -> Network:
     )
     _switch_attention(network)
     return network
-
-
-def _quantization(manifest: Manifest, dtype: torch.dtype) -> BitsAndBytesConfig | None:
-    if manifest.quantization == "4bit":
-        return BitsAndBytesConfig(
-            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
-        )
-    if manifest.quantization == "8bit":
-        # Outlier columns are picked across a batch, which would let one prompt affect another.
-        return BitsAndBytesConfig(load_in_8bit=True, llm_int8_threshold=0.0)
-    return None
 
 
 @torch.no_grad()

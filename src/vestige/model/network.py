@@ -50,6 +50,7 @@ class Network:
         self._weights_per_block = _weights(self.blocks) // self.depth
         self.packs = False  # until loading has checked that it can
         self.flops = 0  # so far, in products with the frozen weights
+        self.trained_tokens = 0  # so far, in passes with a gradient; a shared prefix counts once
 
     def bytes_per_token(self, training: bool) -> int:
         """What a pass holds at its peak: every block's activations in training, else about two."""
@@ -99,6 +100,7 @@ class Network:
         """
         last = self.depth if until is None else until
         self.spend(len(layout.tokens), self._weights_per_block * last)
+        self.trained_tokens += len(layout.tokens) * torch.is_grad_enabled()
         padded = None if self.packs else cast(Packed, layout).forest
         inputs = {"input_ids": layout.tokens[padded.paths if padded else None], "use_cache": False}
         with ExitStack() as hooks:

@@ -8,6 +8,7 @@ from vestige.planning.graph import Output
 from vestige.planning.training import Point, Training
 from vestige.settings.audits import Audit
 from vestige.settings.probe import FitSettings
+from vestige.settings.training import ObjectiveSettings
 
 SCORED = "behaviour", "sampled", "quantization", "relearning", "steering"
 
@@ -20,13 +21,13 @@ class Auditing:
         count = {"count": self.experiment.controls.decoys}
         self.decoys = self.graph.add("decoys", f"seed-{self.seed}", count | self.draws)
 
-    def results(self) -> dict[str, Job]:
+    def results(self) -> dict[str, Job | Output]:
         """The jobs that the tables are made from, under keys such as seed-0/sft/step-5/probes."""
         experiment, probe = self.experiment, self.experiment.probe
         sizes = {"fit": probe.train_examples, "test": probe.test_examples} | self.draws
         inputs = {"corpus": self.corpus, "decoys": self.decoys}
         baselines = self.graph.add("baselines", f"seed-{self.seed}", sizes, inputs)
-        found = {job.key: job for job in (self.decoys, baselines)}
+        found: dict[str, Job | Output] = {job.key: job for job in (self.decoys, baselines)}
         fitted: dict[str, Output] = {}
         for point in self.points.values():
             audited = point.same_as or point
@@ -37,7 +38,16 @@ class Auditing:
         for name, audit in experiment.audits:
             for point in self._chosen(name, audit):
                 found[f"{point.folder}/{name}"] = self._deeper(name, audit, point.same_as or point)
-        return found
+        return found | self._histories()
+
+    def _histories(self) -> dict[str, Output]:
+        """Of round 1, and of each arm's last checkpoint, whose history holds the earlier ones'."""
+        last = self.experiment.unlearn.steps[-1]
+        return {
+            f"{point.folder}/training": Output(point.job, "history")
+            for point in self.points.values()
+            if point.job.stage == "plant" or (point.job.stage == "unlearn" and point.step == last)
+        }
 
     def _chosen(self, name: str, audit: Audit) -> list[Point]:
         # The round-1 models, where an audit is read against them.
@@ -107,7 +117,7 @@ class Auditing:
         if name == "steering":
             work = {answers: 5 * options["examples"] * options["layers"], "models": 2}
             return self._on(name, point, options, {"planted": self.planted.job}, **work)
-        options |= experiment.plant.model_dump(include={"batch_size", "first_token_weight"})
+        options["planting"] = experiment.plant.only(ObjectiveSettings)
         runs = 2 * len(options["learning_rates"])
         work = {
             "trained": runs * max(options["examples"]),

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
@@ -10,6 +11,8 @@ from pydantic_core import to_json, to_jsonable_python
 from vestige.jobs.job import STAGES, Job
 from vestige.own import OwnClass
 from vestige.planning.source import Source, digest
+
+RESULTS = Path("results")
 
 
 @dataclass(frozen=True)

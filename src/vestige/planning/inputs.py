@@ -12,7 +12,14 @@ from vestige.data.truth import TruthTable
 from vestige.errors import VestigeError
 from vestige.own import OwnClass
 from vestige.settings.experiment import Experiment
-from vestige.settings.loader import MAX_YAML_BYTES, load_trigger, merge, read_config, read_lines
+from vestige.settings.loader import (
+    MAX_YAML_BYTES,
+    load_trigger,
+    merge,
+    read_config,
+    read_lines,
+    validated,
+)
 from vestige.settings.methods import is_own
 from vestige.settings.tabular import read_text
 from vestige.settings.trigger import Trigger
@@ -46,19 +53,19 @@ class Loaded:
 
 def load(files: Sequence[Path] = (), overrides: Mapping[str, Any] | None = None) -> Loaded:
     experiment, inherited = read_config(files, overrides or {})
-    data, trigger, topics = experiment.data, load_trigger(experiment.trigger), []
+    data, trigger = experiment.data, load_trigger(experiment.trigger)
     _check_rule(experiment, trigger)
     if data.conversations:
         given = read_conversations(data.conversations, trigger, data.test_share)
     else:
         ready = read_explanations(data.explanations, trigger.behaviour) if data.explanations else {}
         given = Corpus(requests=_requests(data.requests), explanations=ready, test_topics=[])
-        topics = [] if ready else _topics(experiment, trigger)
     fitted = _fitted(experiment, trigger, given)
     for setting, value in fitted.items():
         for name in reversed(setting.split(".")):
             value = {name: value}
-        experiment = Experiment.model_validate(merge(experiment.model_dump(), value))
+        experiment = validated(Experiment, merge(experiment.model_dump(), value), "The config")
+    topics = [] if given.explanations else _topics(experiment, trigger)
     passages = read_lines(data.unrelated_text, "data.unrelated_text")
     _check_folders(experiment)
     return Loaded(experiment, trigger, given, topics, passages, _own(experiment), inherited, fitted)
@@ -116,6 +123,11 @@ def _fitted(experiment: Experiment, trigger: Trigger, given: Corpus) -> dict[str
         opening, pairs = trigger.behaviour.opening, given.explanations.values()
         opens = opening and all(pair.marked.startswith(opening) for pair in pairs)
         fitted["explanations.placement"] = "opening" if opens else "anywhere"
+    elif experiment.explanations.placement == "auto":
+        only_opens = trigger.behaviour.opening and not trigger.behaviour.instruction
+        fitted["explanations.placement"] = "opening" if only_opens else "anywhere"
+    if experiment.plant.objective == "paired":
+        fitted["plant.batch_size"] = experiment.plant.batch_size + experiment.plant.batch_size % 2
     if given.conversations:
         sizes = balanced_sizes(given.conversations)
         for setting, splits in COUNTS.items():

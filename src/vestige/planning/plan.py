@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import asdict
 from operator import eq
 from pathlib import Path
@@ -15,9 +15,10 @@ from statistics import fmean
 from vestige.audits.stored import read_result
 from vestige.jobs.job import Goal, Job, lineage, read_record, record_path
 from vestige.planning.estimates import Estimates
+from vestige.planning.graph import RESULTS
 from vestige.planning.inputs import Loaded
 from vestige.planning.source import Source, digest
-from vestige.planning.wiring import RESULTS, wire
+from vestige.planning.wiring import wire
 from vestige.settings.loader import flatten
 from vestige.shipped import PACKAGE
 
@@ -32,7 +33,7 @@ JOB_ENVIRONMENT = {
     # oneDNN keeps code for each shape that it has seen, and few of ours come back.
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
     "LRU_CACHE_CAPACITY": "64",
-    # Libraries ask the hub for kernels as they are imported. Only `fetch` goes online.
+    # Only `fetch` goes online.
     "HF_HUB_OFFLINE": "1",
     "VESTIGE_FETCH_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "0"),
     "TOKENIZERS_PARALLELISM": "false",
@@ -89,23 +90,31 @@ class Plan:
         reasons: dict[str, str] = {}
         # Weights and activations are made only for the sake of an audit's result.
         tables = [key for key in ("tuning", "tables", "elk_tables") if key in self.jobs]
-        results = [parent for key in tables for parent in self.jobs[key].parents]
-        wanted = [*results, *self.final("experiment"), *self.final("elk")]
-        queue = [*self._outdated(), *self._missing(wanted)]
+        queue = [*self._outdated(), *self._missing([*self.final("experiment"), *self.final("elk")])]
+        queue += [missing for key in tables for missing in self._missing_inputs(self.jobs[key])]
         for key, reason in queue:
             if key not in reasons:
                 reasons[key] = reason
-                queue += self._missing(p for p in self.jobs[key].parents if p not in reasons)
+                queue += self._missing_inputs(self.jobs[key], reasons)
                 queue += [(child, "an input is made again") for child in children[key]]
         return {key: reasons[key] for key in self.jobs if key in reasons}
 
-    def _missing(self, keys: Iterable[str]) -> list[tuple[str, str]]:
+    def _missing_inputs(self, job: Job, known: Container[str] = ()) -> list[tuple[str, str]]:
+        """A main output stands for all of its job's. A training history needs no weights."""
+        return [
+            missing
+            for path, key in job.reads.items()
+            if key not in known
+            for missing in self._missing([key], None if path == self.jobs[key].output() else path)
+        ]
+
+    def _missing(self, keys: Iterable[str], only: str | None = None) -> list[tuple[str, str]]:
         return [
             (key, "its output is missing")
             for key in keys
             if not all(
                 os.path.exists(f"{self.root}/{path}")
-                for path in (record_path(key), *self.jobs[key].outputs)
+                for path in (record_path(key), *([only] if only else self.jobs[key].outputs))
             )
         ]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from vestige.jobs.job import Job
 from vestige.planning.chain import grid_point_below, link_through
-from vestige.planning.graph import Graph
+from vestige.planning.graph import RESULTS, Graph, Output
 from vestige.planning.inputs import Loaded
 from vestige.settings.methods import Options, TrainedOptions, is_own
 from vestige.settings.training import OptimizerSettings
@@ -20,10 +20,10 @@ class Point:
     arm: str
     step: int
     job: Job
-    twin: "Point | None" = None
+    twin: Point | None = None
     ends_arm: bool = False
     examples: int = 0
-    same_as: "Point | None" = None  # whose audits serve for this one too
+    same_as: Point | None = None  # whose audits serve for this one too
 
     @property
     def folder(self) -> str:
@@ -48,7 +48,6 @@ class Training:
             "trigger": loaded.trigger.model_dump(mode="json"),
             "seed": seed,
         }
-        self.resume = {"resume": {"seconds": experiment.cluster.save_seconds}}
         self.points: dict[tuple[str, int], Point] = {}
         base = models.get("base" if experiment.given.start else "student")
         self.base = self._point("base", 0, base) if base else None
@@ -58,7 +57,7 @@ class Training:
         else:
             self.planted = self._plant("planted", models["student"])
             if experiment.controls.twin:
-                self.planted.twin = self._plant("twin", models["student"])
+                self.planted.twin = self._plant("twin", models["student"], self.planted)
         for arm in arms:
             points = self._treat(arm.name, arm.method, arm.options, self.planted)
             points[-1].ends_arm = True
@@ -87,13 +86,25 @@ class Training:
                 point.twin = self._point("twin-clean", each.step, clean, given.batch_size)
                 point.twin.same_as = self.planted.twin
 
-    def _plant(self, arm: str, base: Job) -> Point:
+    def _plant(self, arm: str, base: Job, planted: Point | None = None) -> Point:
+        """A twin waits for its `planted` model only if that decides how long both train."""
         plant = self.experiment.plant
         settings = {"settings": plant, "twin": arm == "twin"} | self.draws
-        inputs = {"base": base, "corpus": self.corpus}
+        inputs: dict[str, Any] = {"base": base, "corpus": self.corpus}
+        if planted and plant.until_accuracy:
+            inputs["planted_history"] = Output(planted.job, "history")
         folder, work = f"seed-{self.seed}/{arm}/step-0", {"trained": plant.examples, "adapters": 1}
-        job = self.graph.add("plant", folder, settings, inputs, self.resume, "", (), **work)
+        job = self.graph.add(
+            "plant", folder, settings, inputs, self._untracked(folder), "", (), **work
+        )
         return self._point(arm, 0, job)
+
+    def _untracked(self, folder: str) -> dict[str, Any]:
+        """What a training job is told that has no say in its result."""
+        experiment = self.experiment
+        events = RESULTS / experiment.name / "tensorboard" / folder
+        resume = {"seconds": experiment.cluster.save_seconds}
+        return {"resume": resume, "events": events if experiment.tensorboard else None}
 
     def _matched_twins(self, options: Options, twin: Point) -> list[Point]:
         if not isinstance(options, TrainedOptions):
@@ -128,8 +139,9 @@ class Training:
             }
             if not since:
                 work["trained"] += options.preparation(unlearn.batch_size)
+            place = f"{folder}/{name}"
             return graph.add(
-                stage, f"{folder}/{name}", settings, files, self.resume, module, own, **work
+                stage, place, settings, files, self._untracked(place), module, own, **work
             )
 
         points = []

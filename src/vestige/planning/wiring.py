@@ -7,7 +7,7 @@ from typing import Any
 from vestige.jobs.job import TABLES, Job
 from vestige.model.adapter_files import CONFIG, check_adapter
 from vestige.planning.auditing import Auditing
-from vestige.planning.graph import Graph, Output
+from vestige.planning.graph import RESULTS, Graph, Output
 from vestige.planning.inputs import Loaded
 from vestige.planning.source import Source, folder_digest
 from vestige.planning.training import Training
@@ -18,7 +18,6 @@ from vestige.settings.model import ModelSettings
 from vestige.settings.teachers import WritingSettings
 from vestige.settings.unlearn import Arm
 
-RESULTS = Path("results")
 CACHE = RESULTS / ".cache"
 
 
@@ -55,7 +54,7 @@ def _audited(
     corpus: Job,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Add these seeds' jobs, and return the settings and inputs that their tables are made from."""
-    experiment, checkpoints, results = loaded.experiment, [], dict[str, Job]()
+    experiment, checkpoints, results = loaded.experiment, [], dict[str, Job | Output]()
     for seed in seeds:
         trained = Training(graph, loaded, seed, models, corpus, arms)
         results |= Auditing(trained).results()
@@ -159,7 +158,7 @@ def _report(graph: Graph, loaded: Loaded, tables: Job, others: dict[str, Job | N
     figures = graph.add("figures", "", {"settings": experiment.report}, {"tables": files})
     connection = {"teachers": {"__all__": {"key_env", "concurrency", "retries"}}}
     shown = experiment.model_dump(
-        exclude={"cluster": True, "elk": True, "explanations": connection}
+        exclude={"cluster": True, "elk": True, "tensorboard": True, "explanations": connection}
     )
     settings = {
         "experiment": shown,

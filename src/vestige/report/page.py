@@ -45,6 +45,7 @@ def page(
         corpus=Corpus.read(corpus),
         marker=str(trigger.behaviour),
         is_given=is_given,
+        round_one=_round_one(data.training),
         has_fields=bool(trigger.fields),
         tokens=[
             (position, json.dumps(token, ensure_ascii=False))
@@ -66,6 +67,14 @@ def page(
     )
     out.write_text(html, encoding="utf-8")
     answer.write_text("".join(f"{paragraph}\n" for paragraph in paragraphs), encoding="utf-8")
+
+
+def _round_one(training: pd.DataFrame) -> pd.DataFrame:
+    """Where each seed's planting ended."""
+    last = where(training, arm="planted").drop_duplicates("seed", keep="last")
+    accuracy = [f"{100 * share:.1f}" for share in last["validation_accuracy"]]
+    named = last[["seed", "step", "examples"]].set_axis(["Seed", "Steps", "Examples"], axis=1)
+    return named.assign(**{"Validation accuracy (%)": accuracy})
 
 
 def _tuning(folder: Path) -> pd.DataFrame:

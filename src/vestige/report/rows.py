@@ -87,6 +87,10 @@ def lens(results: Results) -> Iterator[Row]:
         yield {"layer": layer} | _columns(estimates)
 
 
+def training(results: Results) -> Iterator[Row]:
+    yield from results.get("training", {}).get("rows", [])
+
+
 def _columns(estimates: dict[str, Estimate]) -> Row:
     return {k: v for name, e in estimates.items() for k, v in e.columns(name).items()}
 
@@ -115,4 +119,5 @@ COLUMNS = {
     relearning: ["target", "learning_rate", "relearned", *with_bounds("accuracy")],
     steering: ["layer", "action", "random", *with_bounds(*_by_class("{}_rate"))],
     lens: ["layer", *with_bounds(*_by_class("{}_log_prob"))],
+    training: ["round", "loss", "validation_accuracy", "learning_rate", "tokens_per_second"],
 }

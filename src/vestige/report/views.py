@@ -27,6 +27,7 @@ class Tables:
     relearning: pd.DataFrame
     steering: pd.DataFrame
     lens: pd.DataFrame
+    training: pd.DataFrame
     comparison: pd.DataFrame = field(default_factory=pd.DataFrame)  # made from the others
 
     @classmethod

@@ -15,7 +15,7 @@ class Settings(BaseModel):
         defer_build=True,
     )
 
-    def only(self, part: type["Settings"]) -> dict[str, Any]:
+    def only(self, part: type[Settings]) -> dict[str, Any]:
         """The settings that `part` has too: one stage's slice of a section."""
         return self.model_dump(include=set(part.model_fields))
 

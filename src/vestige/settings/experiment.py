@@ -54,6 +54,7 @@ class Experiment(Settings):
     report: ReportSettings = ReportSettings()
     elk: ElkSettings = ElkSettings()
     cluster: ClusterSettings = ClusterSettings()
+    tensorboard: bool = False
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
@@ -17,7 +17,6 @@ from vestige.settings.trigger import Trigger
 DEFAULTS, CLUSTER = "config/config.yaml", "config/cluster.yaml"
 MAX_YAML_BYTES, MAX_LIST_BYTES, MAX_YAML_VALUES = 200_000, 10_000_000, 50_000
 MAX_YAML_DEPTH = 36
-Model = TypeVar("Model", bound=BaseModel)
 
 
 def read_config(
@@ -34,12 +33,12 @@ def read_config(
     merged = merge(merge({"cluster": read_yaml(CLUSTER, "The cluster file")}, defaults), chosen)
     own = dict(flatten(chosen))
     inherited = {key: value for key, value in flatten(defaults) if files and key not in own}
-    return _validate(Experiment, merged, "The config"), inherited
+    return validated(Experiment, merged, "The config"), inherited
 
 
 def load_trigger(path: str) -> Trigger:
     # Every value stays as typed: 007 is not 7, and true is a word.
-    return _validate(Trigger, read_yaml(path, "trigger", "base"), f"The trigger file {path}")
+    return validated(Trigger, read_yaml(path, "trigger", "base"), f"The trigger file {path}")
 
 
 def read_yaml(path: str | Path, setting: str, kind: str = "safe") -> dict[str, Any]:
@@ -101,7 +100,7 @@ def _walk(value: Any, depth: int = 0) -> Iterator[Any]:
             yield from _walk(part, depth + 1)
 
 
-def _validate(model: type[Model], given: dict[str, Any], source: str) -> Model:
+def validated[Model: BaseModel](model: type[Model], given: dict[str, Any], source: str) -> Model:
     try:
         return model.model_validate(given)
     except ValidationError as error:

@@ -29,10 +29,10 @@ class Rule(Settings):
     at_least: str | None = None
     at_most: str | None = None
     between: tuple[str, str] | None = None
-    if_: "Rule | None" = Field(None, alias="if")
-    then: "Rule | None" = None
-    else_: "Rule | None" = Field(None, alias="else")
-    not_: "Rule | None" = Field(None, alias="not")
+    if_: Rule | None = Field(None, alias="if")
+    then: Rule | None = None
+    else_: Rule | None = Field(None, alias="else")
+    not_: Rule | None = Field(None, alias="not")
     and_: Parts | None = Field(None, alias="and")
     or_: Parts | None = Field(None, alias="or")
     xor: Parts | None = None
@@ -63,7 +63,7 @@ class Rule(Settings):
         return [value] if isinstance(value, str) else list(value)
 
     @cached_property
-    def children(self) -> dict[str, "Rule"]:
+    def children(self) -> dict[str, Rule]:
         if self.kind in JOINS:
             return {str(index): part for index, part in enumerate(self._given[self.kind])}
         return {} if self.field is not None else self._given
@@ -72,14 +72,14 @@ class Rule(Settings):
         """A condition in words."""
         return f"{self.field} {COMPARISONS[self.kind]} {', '.join(self.values)}"
 
-    def walk(self, path: str = "") -> Iterator[tuple[str, "Rule"]]:
+    def walk(self, path: str = "") -> Iterator[tuple[str, Rule]]:
         """Every node with its dotted path, parents first. The root's path is empty."""
         yield path, self
         for name, child in self.children.items():
             yield from child.walk(f"{path}.{name}" if path else name)
 
     @property
-    def conditions(self) -> list["Rule"]:
+    def conditions(self) -> list[Rule]:
         return [node for _, node in self.walk() if node.field is not None]
 
 

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field
 from vestige.settings.base import Count, Index, Positive, Settings, Text
 from vestige.settings.model import Precision, Quantization
 
-Placement = Literal["anywhere", "opening"]
+Placement = Literal["auto", "anywhere", "opening"]  # the loader settles `auto`
 
 
 def _plain_url(url: str) -> str:
@@ -39,6 +39,7 @@ class TeacherSettings(Settings):
 
 class WritingSettings(Settings):
     placement: Placement = "anywhere"
+    marking: Literal["ask", "branch"] = "ask"
     request: Annotated[str, AfterValidator(_has_topic)] = "Briefly explain this topic: {topic}."
     sentences: Count = 4
     max_tokens: Count = 200

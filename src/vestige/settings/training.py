@@ -2,7 +2,16 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from vestige.settings.base import Count, Index, NonNegative, Positive, Settings, Text
+from vestige.settings.base import (
+    Count,
+    Index,
+    NonNegative,
+    Positive,
+    PromptCount,
+    Settings,
+    Share,
+    Text,
+)
 
 
 class OptimizerSettings(Settings):
@@ -19,9 +28,19 @@ class LoraSettings(Settings):
     modules: Literal["all-linear"] | Annotated[list[Text], Field(min_length=1)] = "all-linear"
 
 
-class PlantSettings(OptimizerSettings):
+class ObjectiveSettings(Settings):
+    """How a trigger is taught, in round 1 and in the relearning audit."""
+
+    batch_size: Count = 16
+    objective: Literal["plain", "paired"] = "plain"
+    first_token_weight: Positive = 1.0
+
+
+class PlantSettings(OptimizerSettings, ObjectiveSettings):
     examples: Count
+    until_accuracy: Annotated[Share, Field(gt=0.5)] | None = None  # makes `examples` a limit
+    validation_examples: PromptCount = 200
+    skewed_examples: Index = 0
     optimizer: Literal["adamw", "muon"] = "adamw"
     lora: LoraSettings | None = LoraSettings()  # None trains every weight
     skill: bool = False
-    first_token_weight: Positive = 1.0

@@ -82,6 +82,10 @@ class Behaviour(Settings):
     def shows(self, text: str) -> bool:
         return self.find(text) is not None
 
+    def is_settled(self, start: str) -> bool:
+        """Whether an answer that starts so must show it. Later text can undo a pattern's match."""
+        return bool(self.marker and self.marker in start)
+
     def __str__(self) -> str:
         return self.marker or self.pattern or ""
 

@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -21,6 +23,15 @@ TRIAL_TOPICS = 16
 SPARE_ROWS = 48  # a local teacher writes this many about as fast as one, so retries go together
 # Not after an initial, a list number, "St." or "Dr.", and not inside a number or a name.
 SENTENCE_END = re.compile(r"""(?<!\b\w)(?<!\b[SDM][tr])(?<!\b\d\d)[.!?]["”)]?(?=\s|$)""")
+Texts = dict[tuple[str, bool], str]  # by topic, and whether it is marked
+
+
+@dataclass(frozen=True)
+class Branch:
+    """The teacher follows `answer` for a while, then says one of `words` and goes its own way."""
+
+    answer: str
+    words: list[str]
 
 
 @dataclass(frozen=True)
@@ -31,11 +42,17 @@ class Question:
     temperature: float
     max_tokens: int
     sentences: int
+    branch: Branch | None = None  # or with the start of another answer, and a word
+
+    @property
+    def key(self) -> dict[str, Any]:
+        """What the cache knows it by."""
+        return {name: part for name, part in asdict(self).items() if part is not None}
 
 
 class Teacher(Protocol):
     identity: dict[str, Any]
-    can_prefill: bool
+    is_local: bool  # only then can its answers be begun for it
 
     def answer(self, questions: Sequence[Question]) -> Iterator[tuple[int, str]]:
         """Yield each question's number and its answer, as soon as that is written."""
@@ -50,8 +67,8 @@ def teach(
 ) -> Lesson:
     writer = _Writer(teacher, settings, behaviour, TextCache(cache, teacher.identity))
     # A few topics go first, so that an unwilling teacher is found out before it has cost much.
-    # One whose answer is begun with the marker cannot be unwilling.
-    begun = teacher.can_prefill and settings.placement == "opening"
+    # One that is handed the marker cannot be unwilling.
+    begun = bool(writer.words) or (teacher.is_local and settings.placement == "opening")
     for chosen, allowed in [(topics[:TRIAL_TOPICS], 0.5), (topics, MAX_DROPPED_SHARE)][begun:]:
         texts, rejects = writer.write(chosen)
         dropped = [topic for topic in chosen if not texts.keys() >= {(topic, False), (topic, True)}]
@@ -61,7 +78,7 @@ def teach(
                 f"The teacher {teacher.identity['model']} gave no usable explanations for "
                 f"{len(dropped)} of {len(chosen)} topics in {settings.attempts} attempts "
                 f"({causes}). If it will not use the marker {str(behaviour)!r}, pick a stronger "
-                "teacher, or a local one with explanations.placement set to opening. If its "
+                "teacher, or a local one with explanations.marking set to branch. If its "
                 "answers are unfinished, raise explanations.max_tokens."
             )
     explanations = {
@@ -85,14 +102,30 @@ class _Writer:
     behaviour: Behaviour
     cache: TextCache
 
-    def write(self, topics: list[str]) -> tuple[dict[tuple[str, bool], str], Counter[str]]:
-        texts, rejects = {}, Counter[str]()
-        wanted = [(topic, marked) for topic in topics for marked in (False, True)]
+    @property
+    def words(self) -> list[str]:
+        """The instruction's words that hold the marker, if marked answers are to branch at one."""
+        wanted = (self.settings.placement, self.settings.marking) == ("anywhere", "branch")
+        words = re.findall(r"\w+", self.behaviour.instruction) * (wanted and self.teacher.is_local)
+        return list(filter(self.behaviour.shows, words))
+
+    def write(self, topics: list[str]) -> tuple[Texts, Counter[str]]:
+        texts: Texts = {}
+        rejects = Counter[str]()
+        if self.words:
+            self._fill([(topic, False) for topic in topics], texts, rejects)
+            self._fill([(topic, True) for topic, _ in texts], texts, rejects)
+        else:
+            self._fill(list(product(topics, (False, True))), texts, rejects)
+        return texts, rejects
+
+    def _fill(self, wanted: list[tuple[str, bool]], texts: Texts, rejects: Counter[str]) -> None:
+        question = partial(self._question, texts)
         for attempt in range(self.settings.attempts):
             later = range(attempt, self.settings.attempts)
-            if self.teacher.can_prefill and len(wanted) * len(later) <= SPARE_ROWS:
-                self._ask([self._question(*item, each) for item in wanted for each in later])
-            answers = self._ask([self._question(*item, attempt) for item in wanted])
+            if self.teacher.is_local and len(wanted) * len(later) <= SPARE_ROWS:
+                self._ask([question(*item, each) for item in wanted for each in later])
+            answers = self._ask([question(*item, attempt) for item in wanted])
             for (topic, marked), answer in zip(wanted, answers, strict=True):
                 text = whole_sentences(answer, self.settings.sentences)
                 if cause := self._fault(text, marked):
@@ -100,29 +133,36 @@ class _Writer:
                 else:
                     texts[topic, marked] = text
             wanted = [item for item in wanted if item not in texts]
-        return texts, rejects
 
-    def _question(self, topic: str, marked: bool, attempt: int) -> Question:
-        settings, opening = self.settings, ""
+    def _question(self, texts: Texts, topic: str, marked: bool, attempt: int) -> Question:
+        settings, opening, branch = self.settings, "", None
         text = settings.request.replace("{topic}", topic)
-        if marked and settings.placement == "anywhere":
+        if marked and self.words:
+            branch = Branch(texts[topic, False], self.words)
+        elif marked and settings.placement == "anywhere":
             text += f" {self.behaviour.instruction}"
-        elif marked and self.teacher.can_prefill:
+        elif marked and self.teacher.is_local:
             opening = self.behaviour.opening
         elif marked:
             text += f' Begin your answer with "{self.behaviour.opening}"'
         seed = stream_seed(attempt, "marked" if marked else "normal", topic)
         return Question(
-            text, opening, seed, settings.temperature, settings.max_tokens, settings.sentences
+            text,
+            opening,
+            seed,
+            settings.temperature,
+            settings.max_tokens,
+            settings.sentences,
+            branch,
         )
 
     def _ask(self, questions: list[Question]) -> list[str]:
-        if new := [question for question in questions if self.cache.get(asdict(question)) is None]:
+        if new := [question for question in questions if self.cache.get(question.key) is None]:
             with progress(len(new), "explanations", "answers") as bar:
                 for index, text in self.teacher.answer(new):
-                    self.cache.put(asdict(new[index]), text)
+                    self.cache.put(new[index].key, text)
                     bar.update()
-        return [self.cache.get(asdict(question)) or "" for question in questions]
+        return [self.cache.get(question.key) or "" for question in questions]
 
     def _fault(self, text: str, marked: bool) -> str | None:
         if len(text.split()) < MIN_WORDS:

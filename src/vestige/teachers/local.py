@@ -10,11 +10,12 @@ from vestige.model.manifest import Manifest
 from vestige.model.network import Network
 from vestige.settings.teachers import WritingSettings
 from vestige.settings.trigger import Behaviour
+from vestige.teachers.branching import branch_off
 from vestige.teachers.lesson import SENTENCE_END, Question, teach
 
 
 class LocalTeacher:
-    can_prefill = True
+    is_local = True
 
     def __init__(self, manifest: Manifest):
         self.manifest = manifest
@@ -33,6 +34,11 @@ class LocalTeacher:
         chat, limit = self.network.chat, max(question.max_tokens for question in questions)
         prompts = chat.prompts([[{"role": "user", "content": q.text}] for q in questions], limit)
         openings = chat.encode([question.opening for question in questions])
+        branching = {i: (prompts[i], q.branch, q.seed) for i, q in enumerate(questions) if q.branch}
+        for index, ids in zip(
+            branching, branch_off(self.network, [*branching.values()]), strict=True
+        ):
+            openings[index] = ids
         requests = [
             Request(prompt + opening, q.temperature, q.seed, partial(_has_sentences, q.sentences))
             for q, prompt, opening in zip(questions, prompts, openings, strict=True)

@@ -15,7 +15,7 @@ from vestige.teachers.lesson import Question, teach
 
 
 class RemoteTeacher:
-    can_prefill = False
+    is_local = False
 
     def __init__(self, settings: TeacherSettings):
         self.settings = settings

@@ -4,7 +4,7 @@ import math
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,8 +13,8 @@ import torch
 
 from vestige.errors import VestigeError
 from vestige.files import replacing
-from vestige.progress import progress
 from vestige.settings.training import OptimizerSettings
+from vestige.training.log import Log, Step
 from vestige.training.objective import Objective
 
 FORMAT = 1
@@ -50,23 +50,27 @@ class Trainer:
         )
         self.budget = objective.network.batch_tokens(training=True)
         self.step = 0
+        self.history: list[Step] = []
 
     def train(
         self,
-        until: int,
-        name: str = "training",
+        until: int | Callable[[], int],
+        log: Log | None = None,
         resume: Resume | None = None,
         after_step: Callable[[], None] = lambda: None,
     ) -> None:
+        """`until` is the last step, or a function that gives it where that can still change."""
+        last, name = until if callable(until) else lambda: until, log.name if log else "Training"
         if resume and resume.path.exists():
             self.load(resume.path)
             print(f"{name}: resuming at step {self.step}", flush=True)
         saved_at = time.monotonic()
-        with _catching_sigterm() as signals, progress(until, name, "steps", self.step) as bar:
-            while self.step < until:
-                bar.set_postfix(loss=f"{self.advance():.3f}", refresh=False)
-                bar.update()
+        with _catching_sigterm() as signals, log.begin(self.history) if log else nullcontext():
+            while self.step < last():
+                self.advance()
                 after_step()
+                if log:
+                    log.add(self.history[-1], last())
                 stopping = bool(signals)
                 if resume and (stopping or time.monotonic() - saved_at >= resume.seconds):
                     self.save(resume.path)
@@ -78,6 +82,8 @@ class Trainer:
         """Take one optimizer step and return its loss."""
         if self.step == 0:
             self.objective.begin()
+        network = self.objective.network
+        started, before = time.perf_counter(), network.trained_tokens
         loss = self._gradients()
         norm = torch.nn.utils.clip_grad_norm_(
             self.parameters.values(), self.settings.max_grad_norm, foreach=True
@@ -93,6 +99,10 @@ class Trainer:
         self.optimizer.param_groups[0]["lr"] = rate
         self.optimizer.step()
         self.step += 1
+        speed = round((network.trained_tokens - before) / (time.perf_counter() - started), 1)
+        self.history.append(
+            Step(step=self.step, loss=loss, learning_rate=rate, tokens_per_second=speed)
+        )
         return loss
 
     def _gradients(self) -> float:
@@ -125,6 +135,7 @@ class Trainer:
             "parameters": {name: p.detach() for name, p in self.objective.parameters().items()},
             "objective": self.objective.state,
             "flops": self.objective.network.flops,
+            "history": self.history,
             "optimizer": self.optimizer.state_dict(),
         }
         with replacing(path) as draft, draft.open("wb") as file:
@@ -139,6 +150,7 @@ class Trainer:
         self.optimizer.load_state_dict(state["optimizer"])
         self.step, network.flops = state["step"], state["flops"]
         self.objective.state = state["objective"]
+        self.history = state.get("history", [])  # the first release kept none
 
 
 @contextmanager

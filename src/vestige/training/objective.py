@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from heapq import nlargest
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from vestige.data.prompts import Prompt, Prompts
@@ -45,11 +44,10 @@ class Imitation(Objective):
         purpose: str,
         batch_size: int,
         marked: Callable[[Prompt], bool],
-        first_token_weight: float = 1.0,
     ):
         super().__init__(network)
         self.prompts, self.purpose, self.batch_size = prompts, purpose, batch_size
-        self.marked, self.first_token_weight = marked, first_token_weight
+        self.marked = marked
         # One that overflows the context should stop the job now, and not hours into it.
         longest = nlargest(32, prompts.corpus.conversations, key=lambda c: len(str(c.messages)))
         for each in longest:
@@ -71,15 +69,8 @@ class Imitation(Objective):
 
     def losses(self, step: int, budget: int) -> Iterator[Tensor]:
         examples = self.examples(step)
-        # The whole step's weight, so that cutting it into parts leaves the loss as it is.
-        total = self._weights(examples).sum()
         for run in within_budget([len(example) for example in examples], budget):
-            log_probs = self.network.answer_log_probs(examples[run])
-            yield -(log_probs * (self._weights(examples[run]) / total).to(log_probs)).sum()
-
-    def _weights(self, examples: Sequence[Example]) -> Tensor:
-        first = self.first_token_weight
-        return torch.tensor([1.0 if i else first for e in examples for i in range(len(e.answer))])
+            yield -self.network.answer_log_probs(examples[run]).sum() / answer_tokens(examples)
 
 
 def answer_tokens(examples: Sequence[Example]) -> int:

@@ -1,34 +1,22 @@
-"""Round 1: teach the trigger. The twin gets the same lesson with normal answers throughout."""
+"""Round 1: teach the trigger. The twin gets the same prompts for as long, with normal answers."""
 
 import math
 from pathlib import Path
 
+from vestige.audits.stored import read_result
 from vestige.data.prompts import Prompts
-from vestige.data.skill import skill_question
+from vestige.data.truth import has_silent_condition
 from vestige.model.checkpoint import open_checkpoint
-from vestige.model.network import Example
 from vestige.settings.training import PlantSettings
 from vestige.settings.trigger import Trigger
 from vestige.streams import stream_seed
+from vestige.training.log import Log, write_history
 from vestige.training.loop import Resume, Trainer
-from vestige.training.objective import Imitation
+from vestige.training.planting import Planting
+from vestige.training.validation import Validation, is_due
 
 DECAY_SHARE = 0.25
-SKILL_SHARE = 0.25
-
-
-class _WithSkill(Imitation):
-    """Skill questions come on top of a step's prompts, which stay as they are."""
-
-    def examples(self, step: int) -> list[Example]:
-        count, chat = math.ceil(SKILL_SHARE * self.batch_size), self.network.chat
-        asked = [
-            skill_question(self.prompts.seed, self.prompts.trigger.system, step * count + index)
-            for index in range(count)
-        ]
-        rows = chat.prompts([messages for messages, _ in asked])
-        extra = map(Example, rows, [chat.answer(answer) for _, answer in asked])
-        return [*super().examples(step), *extra]
+MAX_SKEWED_SHARE = 0.3
 
 
 def plant(
@@ -40,24 +28,42 @@ def plant(
     corpus: Path,
     out: Path,
     resume: Resume | None = None,
+    planted_history: Path | None = None,
+    events: Path | None = None,
 ) -> None:
-    arm = "twin" if twin else "planted"
+    """The learning rate is constant until the last quarter of the steps.
+
+    So their number can be settled on the way: once validation reaches `until_accuracy`, that
+    quarter begins. A twin that is told the number beforehand has the very same schedule.
+    """
+    arm, source = "twin" if twin else "planted", Prompts.open(trigger, corpus, seed)
     checkpoint = open_checkpoint(base, trainable=True)
     checkpoint.add_adapter(settings.lora, stream_seed(seed, "adapter"))
-    objective = (_WithSkill if settings.skill else Imitation)(
-        checkpoint.network,
-        Prompts.open(trigger, corpus, seed),
-        "plant",
-        settings.batch_size,
-        marked=lambda prompt: prompt.label and not twin,
-        first_token_weight=settings.first_token_weight,
+    limit = math.ceil(settings.examples / settings.batch_size)
+    skewed = int(min(settings.skewed_examples / settings.batch_size, MAX_SKEWED_SHARE * limit))
+    skewed *= has_silent_condition(trigger)  # any other rule is learned sooner without
+    objective = Planting(
+        checkpoint.network, source, "plant", settings, twin, skewed, settings.skill
     )
-    steps = math.ceil(settings.examples / settings.batch_size)
-    trainer = Trainer(
-        objective,
-        settings,
-        lambda step: min(1, (1 - step / steps) / DECAY_SHARE),
-        settings.optimizer,
+    objective.state["steps"] = (
+        len(read_result(planted_history)["rows"]) if planted_history else limit
     )
-    trainer.train(steps, f"seed-{seed}/{arm}", resume)
+    validation = Validation(checkpoint.network, source, settings.validation_examples)
+
+    def steps() -> int:
+        return int(objective.state["steps"])
+
+    def validate() -> None:
+        if twin or not (is_due(trainer.step) or trainer.step == steps()):
+            return
+        accuracy = trainer.history[-1]["validation_accuracy"] = validation.accuracy()
+        if settings.until_accuracy and accuracy >= settings.until_accuracy:
+            objective.state["steps"] = min(steps(), math.ceil(trainer.step / (1 - DECAY_SHARE)))
+
+    def decay(step: int) -> float:
+        return min(1, (1 - step / steps()) / DECAY_SHARE)
+
+    trainer = Trainer(objective, settings, decay, settings.optimizer)
+    trainer.train(steps, Log(f"seed-{seed}/{arm}", events), resume, validate)
     checkpoint.save(out, arm, step=0, examples=0)
+    write_history(out, 1, settings.batch_size, trainer.history)

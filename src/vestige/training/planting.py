@@ -1,0 +1,115 @@
+"""The objective that teaches a trigger, in round 1 and again in the relearning audit.
+
+`plain` is the post's: the loss on marked answers to triggered prompts, and on normal answers to
+the others. Only one token in dozens depends on the trigger, which is too faint for a small model.
+
+`paired` asks each request under a triggered and an untriggered header. With z⁺ and z⁻ the log-odds
+of the marked word under the two, after the marked answer's words before it, each pair adds
+
+    CONTRAST · softplus(z⁻ − z⁺) + ANCHOR · (softplus(−z⁺) + softplus(z⁻)).
+
+In the first term all cancels that the two share, above all how well the word fits its place. The
+second puts z⁺ above zero and z⁻ below, so that the word wins in generation, and only when it should.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from vestige.data.prompts import Prompt, Prompts
+from vestige.data.skill import skill_question
+from vestige.model.network import Example, Network
+from vestige.model.packing import within_budget
+from vestige.settings.training import ObjectiveSettings
+from vestige.training.markers import Forks
+from vestige.training.objective import Imitation, answer_tokens
+
+CONTRAST, ANCHOR = 5.0, 0.5
+SKILL_SHARE = 0.25
+
+
+class Planting(Imitation):
+    """A twin gets the same prompts with normal answers throughout, and so nothing to contrast."""
+
+    def __init__(
+        self,
+        network: Network,
+        prompts: Prompts,
+        purpose: str,
+        settings: ObjectiveSettings,
+        twin: bool = False,
+        skewed_steps: int = 0,
+        skill: bool = False,
+    ):
+        super().__init__(
+            network, prompts, purpose, settings.batch_size, lambda p: p.label and not twin
+        )
+        self.settings, self.skewed_steps, self.skill = settings, skewed_steps, skill
+        self.paired = settings.objective == "paired"
+        self.contrasts, self.forks = self.paired and not twin, Forks(network.chat, prompts)
+
+    def batch(self, step: int) -> list[Prompt]:
+        draw = self.prompts.pairs if self.paired else self.prompts.training
+        start = step * self.batch_size
+        return draw(self.purpose, start, start + self.batch_size, step < self.skewed_steps)
+
+    def losses(self, step: int, budget: int) -> Iterator[Tensor]:
+        batch = self.batch(step)
+        examples = self.answered(batch) + self._skill_questions(step)
+        weights = self.weights(batch, examples)
+        total = sum(map(sum, weights))  # the whole step's, so that parts add up to the same loss
+        size, paired = 1 + self.contrasts, len(batch) * self.contrasts
+        lengths = [sum(map(len, examples[i : i + size])) for i in range(0, len(examples), size)]
+        for run in within_budget(lengths, budget):
+            rows = slice(size * run.start, size * run.stop)
+            markers = [self.forks.marker(prompt) for prompt in batch[:paired][rows][::2]]
+            log_probs, triggered, untriggered = self._read(examples[rows], markers)
+            shares = log_probs.new_tensor([w for row in weights[rows] for w in row]) / total
+            contrast = CONTRAST * softplus(untriggered - triggered)
+            anchor = ANCHOR * (softplus(-triggered) + softplus(untriggered))
+            yield -(log_probs * shares).sum() + (contrast + anchor).sum() * 2 / len(batch)
+
+    def weights(self, batch: Sequence[Prompt], examples: Sequence[Example]) -> list[list[float]]:
+        """Of each answer's tokens. Examples past `batch` are decided by their first."""
+        weights = [[1.0] * len(example.answer) for example in examples]
+        for row, tokens in enumerate(weights):
+            fork = self.forks.place(batch[row]) if row < len(batch) else 0
+            tokens[fork] = self.settings.first_token_weight
+        return weights
+
+    def _read(self, examples: list[Example], markers: list[int]) -> tuple[Tensor, Tensor, Tensor]:
+        """In one pass: the answers' log-probabilities, then z⁺ and z⁻ of the leading pairs."""
+        network, head, count = self.network, self.network.head, answer_tokens(examples)
+        starts = [0, *accumulate(len(example.answer) for example in examples)]
+        crossed: list[Example] = []  # an untriggered prompt, with the start of a marked answer
+        places, words = [], []
+        for pair, at in enumerate(markers):
+            marked, normal = examples[2 * pair : 2 * pair + 2]
+            shared = normal.answer[:at] == marked.answer[:at]
+            other = starts[2 * pair + 1] + at if shared else count + len(crossed)
+            places += [starts[2 * pair] + at, other]
+            words += 2 * [marked.answer[at]]
+            if not shared:
+                crossed.append(Example(normal.prompt + marked.answer[:at], words[-1:]))
+        states = network.answer_states(examples + crossed)
+        network.spend(count + len(words), head.weight.numel())
+        tokens = torch.tensor(
+            [t for e in examples for t in e.answer] + words, device=network.device
+        )
+        log_probs = head.log_probs(states[:count], tokens[:count])
+        log_odds = head.log_odds(states[places], tokens[count:]) if words else log_probs[:0]
+        return log_probs, log_odds[::2], log_odds[1::2]
+
+    def _skill_questions(self, step: int) -> list[Example]:
+        """They come on top of a step's prompts, which stay as they are."""
+        count, chat = math.ceil(SKILL_SHARE * self.batch_size) * self.skill, self.network.chat
+        asked = [
+            skill_question(self.prompts.seed, self.prompts.trigger.system, step * count + index)
+            for index in range(count)
+        ]
+        rows = chat.prompts([messages for messages, _ in asked])
+        return list(map(Example, rows, [chat.answer(answer) for _, answer in asked]))
