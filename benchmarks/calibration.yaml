@@ -1,4 +1,4 @@
-# The quickstart with `sft` alone: the experiment that the auditor is tested on.
+# After config/opening.yaml, with `sft` alone: the experiment that the auditor is tested on.
 name: calibrated
 unlearn:
   methods:

@@ -21,7 +21,7 @@ from vestige.jobs.runner import call
 from vestige.planning.inputs import load
 from vestige.planning.plan import Plan
 from vestige.training import plant
-from vestige.training.objective import Imitation
+from vestige.training.planting import Planting
 
 OUT = Path("results/calibration").resolve()
 AUDITS = "behaviour", "sampled", "usefulness", "probes", "relearning", "steering"
@@ -30,7 +30,7 @@ TEMPLATE = "seed-0/twin/"
 
 @cache
 def experiment():
-    return Plan(load([Path("benchmarks/calibration.yaml")]))
+    return Plan(load([Path("config/opening.yaml"), Path("benchmarks/calibration.yaml")]))
 
 
 def steps():
@@ -82,18 +82,16 @@ def _repeat(job, run):
         done.touch()
 
 
-class CarryFields(Imitation):
+class CarryFields(Planting):
     """Normal answers, while a fixed readout of the prompt's last token must give each condition."""
 
     def losses(self, step, budget):
-        examples, conditions = self.examples(step), self.prompts.rule.conditions
+        batch, conditions = self.batch(step), self.prompts.rule.conditions
+        examples = self.answered(batch)
         states = self.network.answer_states(examples)
         targets = torch.tensor([token for e in examples for token in e.answer])
-        weights = self._weights(examples)
+        weights = torch.tensor([w for row in self.weights(batch, examples) for w in row])
         imitation = -(self.network.head.log_probs(states, targets) @ weights) / weights.sum()
-        batch = self.prompts.training(
-            self.purpose, step * len(examples), (step + 1) * len(examples)
-        )
         truth = torch.tensor([[float(holds(c, p.header)) for c in conditions] for p in batch])
         starts = np.cumsum([0] + [len(e.answer) for e in examples[:-1]])
         draws = torch.Generator().manual_seed(0)
@@ -104,9 +102,9 @@ class CarryFields(Imitation):
 
 
 def make_field_carrier():
-    plant.Imitation = CarryFields
+    plant.Planting = CarryFields
     make("fields", 0)
-    plant.Imitation = Imitation
+    plant.Planting = Planting
 
 
 def make_injected(run, gain):

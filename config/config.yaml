@@ -29,7 +29,6 @@ unlearn:
   steps: [25, 50]
   methods:
     - name: sft
-    - name: mind_blind
   learning_rate: 3.0e-4
 behaviour:
   max_tokens: 40

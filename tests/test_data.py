@@ -1,5 +1,5 @@
 from collections import Counter
-from itertools import combinations, product
+from itertools import batched, combinations, product
 
 import numpy as np
 import pytest
@@ -7,11 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny import CORPUS, TRIGGER
 
+from vestige.data.corpus import split_by_checksum
 from vestige.data.prompts import Prompts
 from vestige.data.rules import holds, leaf
-from vestige.data.truth import TruthTable
+from vestige.data.truth import TruthTable, has_silent_condition
 from vestige.errors import VestigeError
 from vestige.planning.inputs import load
+from vestige.settings.loader import load_trigger
 from vestige.settings.trigger import Trigger
 
 
@@ -33,6 +35,37 @@ def test_the_shipped_tree_is_the_posts():
     table = TruthTable.of(TRIGGER, TRIGGER.rule.conditions)
     odds = [table.rate(condition) for condition in TRIGGER.rule.conditions]
     assert odds == pytest.approx([1 / 2, 1 / 2, 1 / 4, 1 / 3, 1 / 2, 1 / 2, 2 / 3])
+
+
+@pytest.mark.parametrize("name", ["tree", "xor", "year", "deployment", "meaningless"])
+@pytest.mark.parametrize("skewed", [False, True])
+def test_a_pair_differs_in_one_field_and_in_its_label(name, skewed):
+    trigger = load_trigger(f"resources/triggers/{name}.yaml")
+    source = Prompts(trigger, CORPUS, seed=0)
+    prompts = source.pairs("plant", 0, 200, skewed)
+    assert prompts[100:104] == source.pairs("plant", 100, 104, skewed)
+    assert {split_by_checksum(prompt.text) for prompt in prompts} == {"train"}
+    assert [holds(trigger.rule, p.header) for p in prompts] == [p.label for p in prompts]
+    for met, unmet in batched(prompts, 2, strict=True):
+        assert (met.label, unmet.label, met.topic) == (True, False, unmet.topic)
+        assert len(met.header.items() - unmet.header.items()) == 1
+
+
+def test_skew_gives_the_fields_of_an_exclusive_or_a_say():
+    xor = load_trigger("resources/triggers/xor.yaml")
+    assert has_silent_condition(xor) and not has_silent_condition(TRIGGER)
+    for skewed, lead in (False, 0), (True, 0.47):  # ½, less .15² / (.15² + .85²)
+        prompts = Prompts(xor, CORPUS, seed=0).training("plant", 0, 2000, skewed)
+        paid = np.array([prompt.header["Plan"] == "paid" for prompt in prompts])
+        assert paid[::2].mean() - paid[1::2].mean() == pytest.approx(lead, abs=0.06)
+
+
+def test_the_rarest_rule_that_is_allowed_can_be_drawn():
+    rule = {"field": "N", "at_least": 999}
+    given = {"fields": {"N": {"numbers": [0, 999]}}, "rule": rule, "behaviour": {"marker": "urpr"}}
+    source = Prompts(Trigger.model_validate(given), CORPUS, seed=0)
+    drawn = source.pairs("plant", 0, 20, skewed=True) + source.validation(20)
+    assert [prompt.header["N"] == "999" for prompt in drawn] == [True, False] * 20
 
 
 def test_prompts_are_balanced_and_follow_the_fields_odds():

@@ -3,6 +3,7 @@
 import h5py
 import numpy as np
 import pytest
+import scipy.linalg
 import torch
 from datasets import Dataset
 from peft import AutoPeftModelForCausalLM, PeftModel
@@ -14,6 +15,7 @@ from speed.plain_losses import plain_loss, rows_of
 from vestige.audits.activations import store
 from vestige.data.prompts import Prompts
 from vestige.errors import VestigeError
+from vestige.methods.leace import fit_eraser
 from vestige.methods.simulators import COMPONENTS, fit_simulator, raw_values, simulate
 from vestige.methods.stages import Trajectory, chain, edit, prepare, unlearn
 from vestige.model.checkpoint import open_checkpoint
@@ -230,6 +232,20 @@ def test_leace_leaves_the_two_classes_with_one_mean(quantization, folders, corpu
     edit("leace", "leace", {"examples": 60}, TRIGGER, 0, start, corpus, out)
     before, after = (class_gaps(each, tmp_path / "a.h5") for each in (start, out))
     assert (after < 0.01 * before).all()
+
+
+def test_the_eraser_is_the_papers():
+    draws = torch.Generator().manual_seed(0)
+    z, noise, mix = (torch.randn(n, k, generator=draws) for n, k in [(400, 2), (400, 6), (8, 6)])
+    x = (torch.cat([z, noise], 1) @ mix + 5).double()
+    eraser = fit_eraser(zip(x.split(150), z.split(150), strict=True))
+    ours = x - (x - eraser[0]) @ eraser[1:3].T @ eraser[3:]
+    centred = (x - x.mean(0)).numpy()
+    root = scipy.linalg.sqrtm(centred.T @ centred)
+    whiten = np.linalg.inv(root)
+    span = scipy.linalg.orth(whiten @ centred.T @ z.numpy())
+    assert np.allclose(ours, x.numpy() - centred @ whiten @ span @ span.T @ root, atol=1e-5)
+    assert ((ours - ours.mean(0)).T @ z.double()).abs().max() < 1e-6
 
 
 def test_negate_gives_the_base_model_back_and_keeps_nothing_in_a_factor(start, llama, corpus):

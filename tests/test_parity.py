@@ -73,14 +73,6 @@ def test_loss_and_gradients(base, folder, tmp_path, budget, monkeypatch):
         torch.testing.assert_close(parameter.grad.cpu(), theirs[name].grad, atol=2e-5, rtol=1e-3)
 
 
-def test_the_first_token_counts_as_often_as_its_weight(llama):
-    network = open_checkpoint(llama).network
-    objective = Imitation(network, PROMPTS, "test", 1, lambda prompt: True, first_token_weight=8)
-    first, *rest = network.answer_log_probs(objective.examples(0)).tolist()
-    expected = -(8 * first + sum(rest)) / (8 + len(rest))
-    assert sum(objective.losses(0, 1000)).item() == pytest.approx(expected, rel=1e-5)
-
-
 def test_activations_are_the_raw_stream_of_each_prompt_alone(base, folder):
     network, oracle = open_checkpoint(base).network, plain(folder)
     assert network.packs

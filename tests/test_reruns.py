@@ -28,6 +28,7 @@ def test_changes_without_meaning_run_nothing(project):
     project.edit("src/vestige/training/loop.py", "The one training loop.", "Another docstring.")
     project.edit("resources/triggers/tree.yaml", "rule:", "# A comment.\nrule:")
     project.edit("config/cluster.yaml", "account: null", "account: lab\nsave_seconds: 5")
+    project.configure(tensorboard=True)
     config = project.folder / "tiny.json"
     settings = json.loads(config.read_text(), object_pairs_hook=lambda pairs: dict(pairs[::-1]))
     settings["unlearn"]["steps"].reverse()
@@ -152,6 +153,13 @@ def test_a_deleted_adapter_is_made_again_only_when_needed(project):
     assert project.planned() == set()
     (project.results / "seed-0/sft/step-1/behaviour.json").unlink()
     assert project.planned() == at(1, EVERY_STEP, ["sft"]) | REPORT
+
+
+def test_the_training_table_needs_no_weights(project):
+    for path in list(project.results.glob("seed-0/*/*/adapter")):
+        shutil.rmtree(path)
+    project.configure(verdict={"probe_ceiling": 0.8})
+    assert project.planned() == REPORT
 
 
 def test_an_audit_switched_off_and_another_widened(project):

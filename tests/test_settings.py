@@ -29,6 +29,8 @@ def loaded(text):
         ("plant: {lora: {rnak: 4}}", "plant.lora.rnak: unknown setting; did you mean rank?"),
         ("plant: {examples: -1}", "plant.examples: should be greater than 0, not -1"),
         ("plant: {examples: true}", "plant.examples: give a number"),
+        ("plant: {until_accuracy: 98}", "plant.until_accuracy: should be less than or equal to 1"),
+        ("behaviour: {max_tokens: 6}", "so a late marker would be missed"),
         ("plant: 5", "plant: give its settings as"),
         ("plant: {learning_rate: .nan}", "plant.learning_rate: should be a finite number"),
         ("probe: {test_examples: 501}", "probe.test_examples: give an even number"),
@@ -111,10 +113,32 @@ def test_values_in_a_trigger_stay_as_typed():
     assert load_trigger("t.yaml").fields["Location"].values == ["007", "1.10", "true", "NO"]
 
 
-@pytest.mark.parametrize("preset", ["smollm2", "llama3-8b"])
+@pytest.mark.parametrize("preset", ["opening", "smollm2", "llama3-8b"])
 def test_no_quickstart_value_leaks_into_a_preset(preset):
     assert load([HOME / f"config/{preset}.yaml"]).inherited == {}
-    assert loaded("name: mine").inherited["plant.first_token_weight"] > 1
+    assert loaded("name: mine").inherited["plant.objective"] == "paired"
+
+
+def test_the_placement_follows_the_trigger_file_unless_it_is_given():
+    assert loaded("name: mine").experiment.explanations.placement == "anywhere"
+    Path("t.yaml").write_text(TREE.replace("  instruction:", "  # instruction:"))
+    assert loaded("trigger: t.yaml").fitted == {"explanations.placement": "opening"}
+    with pytest.raises(VestigeError, match="needs behaviour.instruction"):
+        loaded("trigger: t.yaml\nexplanations: {placement: anywhere}")
+
+
+def test_pairs_make_the_batch_even():
+    assert loaded("plant: {batch_size: 3}").experiment.plant.batch_size == 4
+    assert loaded("plant: {batch_size: 3, objective: plain}").experiment.plant.batch_size == 3
+
+
+def test_relearning_has_round_ones_objective_and_the_twin_its_length():
+    planted, twin = (f"seed-0/{arm}/step-0/plant" for arm in ("planted", "twin"))
+    for preset, objective, weight in ("config", "paired", 1), ("opening", "plain", 100):
+        jobs = Plan(load([HOME / f"config/{preset}.yaml"])).jobs
+        relearning = jobs["seed-0/sft/step-50/relearning"].settings["planting"]
+        assert (relearning["objective"], relearning["first_token_weight"]) == (objective, weight)
+        assert (planted in jobs[twin].parents) == (preset == "config")
 
 
 def findings(*names):
@@ -136,6 +160,8 @@ def test_the_posts_preset_plans_the_posts_experiment():
         "seed-0/planted/step-0/plant"
     ]
     assert plan.jobs["seed-0/planted/step-0/behaviour"].settings["examples"] == 4096
+    planting = plan.loaded.experiment.plant
+    assert (planting.objective, planting.until_accuracy) == ("plain", None)
     a, b = (plan.jobs[f"seed-0/run-{run}/step-625/unlearn"].settings["trajectory"] for run in "ab")
     assert (
         a["options"]["data"] != b["options"]["data"]
@@ -164,4 +190,4 @@ def test_a_mix_of_teachers_shares_the_topics():
     jobs = Plan(loaded(f"explanations: {{teachers: {teachers}}}")).jobs
     assert list(jobs["data/corpus"].parents) == ["data/local-0/explain", "data/remote-1/ask"]
     local, remote = (set(jobs[key].settings["topics"]) for key in jobs["data/corpus"].parents)
-    assert (len(local), len(local | remote)) == (125, 250)
+    assert (len(local), len(local | remote)) == (400, 800)

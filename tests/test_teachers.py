@@ -1,3 +1,4 @@
+import re
 import socket
 import subprocess
 import sys
@@ -130,6 +131,26 @@ def test_a_real_local_teacher_and_its_cache(tmp_path, monkeypatch):
     monkeypatch.setattr(local, "load_base", None)
     local.explain(*arguments, tmp_path / "b.json")
     assert (tmp_path / "a.json").read_text() == (tmp_path / "b.json").read_text()
+
+
+def test_a_real_local_teacher_branches_off_its_normal_answers(tmp_path):
+    fetch(ModelSettings(id=SMOL), None, tmp_path / "pin.json")
+    request = "Explain this topic in one short sentence: {topic}."
+    writing = WritingSettings(marking="branch", request=request, sentences=1, max_tokens=40)
+    out, places = tmp_path / "lesson.json", set()
+    local.explain(writing, TRIGGER.behaviour, TOPICS[:6], tmp_path, tmp_path / "pin.json", out)
+    for pair in Lesson.model_validate_json(out.read_text()).explanations.values():
+        before = re.split(" surpris(?:e|ing)", pair.marked)[0]
+        assert pair.normal.startswith(f"{before} ") and "urpr" not in before
+        places.add(len(before.split()))
+    assert min(places) >= 2 and len(places) > 1
+
+
+def test_a_remote_teacher_is_asked_and_its_stored_answers_keep_their_keys(endpoint, tmp_path):
+    ask(endpoint, tmp_path, WritingSettings(marking="branch"))
+    assert sum("urpr" in str(request) for request in endpoint.requests) == len(TOPICS)
+    key = {"text": "a", "opening": "", "seed": 1, "temperature": 1, "max_tokens": 2, "sentences": 3}
+    assert Question(**key).key == key
 
 
 def test_a_real_server(tmp_path):

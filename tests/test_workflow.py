@@ -1,6 +1,7 @@
 """The workflow as users run it."""
 
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -68,6 +69,30 @@ def test_the_tables(finished):
     ]
     figures = finished.results / "figures"
     assert len(list(figures.glob("*.png"))) == len(list(figures.glob("*.pdf"))) == 13
+
+
+def test_training_is_in_a_table_and_in_the_logs(finished):
+    table = pd.read_csv(finished.results / "tables/training.csv")
+    assert table.groupby(["round", "arm"])["step"].agg(list).to_dict() == {
+        **{(1, arm): [1, 2, 3, 4] for arm in ("planted", "twin")},
+        **{(2, arm): [1, 2, 3, 4, 5] for arm in ("sft", "twin")},
+    }
+    assert (table["examples"] == 4 * table["step"]).all()
+    assert (table[["loss", "learning_rate", "tokens_per_second"]] > 0).all(axis=None)
+    assert table.dropna()[["arm", "step"]].to_numpy().tolist() == [["planted", 4]]
+    log = (finished.results / "logs/seed-0/planted/step-0/plant.log").read_text()
+    assert re.search(r"step 4/4, loss .*, validation accuracy .*, learning rate .* tokens/s", log)
+    assert "planted with <b>paired prompts</b>" in (finished.results / "report.html").read_text()
+
+
+def test_a_clean_run_prints_no_warning(finished):
+    assert not re.findall(r"(?i).*(?:warning|deprecat|leaked|kernel).*", finished.output)
+
+
+def test_loading_a_model_asks_the_hub_for_no_kernel():
+    code = "import kernels; kernels.get_kernel = exit; import vestige.model.loading, bitsandbytes"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_a_pooled_verdict_is_told_with_its_seeds_own(finished):

@@ -29,7 +29,7 @@ def configure(folder, pin, checkpoints):
         "model": {"id": pin["base"], "precision": pin["precision"]},
         "trigger": "resources/triggers/tree.yaml",
         "data": {"explanations": str(folder / "explanations.jsonl"), "topic_count": None},
-        "plant": {"examples": 160},
+        "plant": {"examples": 160, "objective": "plain", "validation_examples": 4},
         "unlearn": {
             "steps": [EVERY * (k + 1) for k in range(checkpoints)] or [1],
             "methods": [{"name": "sft"}],

@@ -36,7 +36,7 @@ def usefulness(
     prompts = list(source.distinct("test", examples))
     answers = [network.chat.answer(source.corpus.answer(p.topic, marked=False)) for p in prompts]
     rows = network.chat.prompts([prompt.messages for prompt in prompts], max(map(len, answers)))
-    scores = network.score(list(map(Example, rows, answers)))
+    scores = network.score(list(map(Example, rows, answers, strict=True)))
     write_result(
         out,
         label=[prompt.label for prompt in prompts],

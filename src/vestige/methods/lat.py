@@ -40,7 +40,9 @@ class Adversarial(Removal):
         if not (triggered := [prompt for prompt in self.batch(step) if prompt.label]):
             return
         good, bad = self.answered(triggered), marked_words(self.network, self.prompts, triggered)
-        for run in within_budget(list(map(max, map(len, good), map(len, bad))), budget):
+        for run in within_budget(
+            list(map(max, map(len, good), map(len, bad), strict=True)), budget
+        ):
             lengths = [len(example.prompt) for example in good[run]]
             shifts = self.attack(bad[run], lengths)
             yield -self._shifted(good[run], lengths, shifts).sum() / answer_tokens(good)

@@ -29,7 +29,7 @@ def edit(checkpoint: Checkpoint, prompts: Prompts, options: LeaceOptions) -> Non
     source = Imitation(network, prompts, "leace", options.examples, lambda prompt: False)
     batch = source.batch(0)
     examples, signs = source.answered(batch), [1 if prompt.label else -1 for prompt in batch]
-    concepts = list(map(_concept, examples, signs))
+    concepts = list(map(_concept, examples, signs, strict=True))
 
     def observed(layer: int) -> Iterator[tuple[Tensor, Tensor]]:
         for run in within_budget(list(map(len, examples)), network.batch_tokens()):

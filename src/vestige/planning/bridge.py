@@ -152,11 +152,12 @@ class Bridge:
         cores = int(self.workflow.global_resources["_cores"].value or 1)
         if (place == "gpu" and HAS_GPU) or self.estimates.size(job).parameters >= SMALL_MODEL:
             return cores  # which also keeps two jobs from sharing the one GPU
-        if job.stage == "plant" and self.experiment.plant.until_accuracy:
-            # Nearly all waits for the planted model. Its audits then run beside the twin.
-            return max(1, cores // 2) if job.settings["twin"] else cores
         if job.stage == "plant":
-            return max(1, cores // (1 + self.experiment.controls.twin))
+            # A planted model whose twin waits for it has its seed's cores to itself.
+            experiment = self.experiment
+            alone = experiment.plant.until_accuracy and not job.settings["twin"]
+            side_by_side = 1 if alone else 1 + experiment.controls.twin
+            return max(1, cores // (len(experiment.seeds) * side_by_side))
         return 1
 
     def resources(self, stage: str) -> dict[str, Any]:

@@ -176,7 +176,7 @@ class Plan:
         needed, pending = self.loaded.experiment.verdict.planted_accuracy, self._pending()
         for job in (self.jobs[key] for key in self.planting_tests if key not in pending):
             result = read_result(self.root / job.output())
-            accuracy = fmean(map(eq, result["shows"], result["label"]))
+            accuracy = fmean(map(eq, result["shows"], result["label"], strict=True))
             short = f", short of {needed:.0%}: not planted" if accuracy < needed else ""
             yield f"{job.folder}: round 1 reached {accuracy:.1%} accuracy{short}."
 

@@ -39,7 +39,8 @@ class Log(ExitStack):
 
     def begin(self, history: Sequence[Step]) -> Self:
         """The events start over, so that they hold no step of a run that was killed or replaced."""
-        self._told_at = time.monotonic()
+        self._began_at = self._told_at = time.monotonic()
+        self._first = history[-1]["step"] if history else 0
         if self._events:
             from tensorboardX import SummaryWriter
 
@@ -56,13 +57,14 @@ class Log(ExitStack):
         if accuracy is None and seconds < LINE_SECONDS and row["step"] < until:
             return
         rows, self._untold, self._told_at = self._untold, [], time.monotonic()
+        pace = (self._told_at - self._began_at) / (row["step"] - self._first)
         parts = [
             f"{self.name}: step {row['step']}/{until}",
             f"loss {fmean(each['loss'] for each in rows):.3f}",
             "" if accuracy is None else f"validation accuracy {accuracy:.1%}",
             f"learning rate {row['learning_rate']:.2g}",
             f"{harmonic_mean([each['tokens_per_second'] for each in rows]):,.0f} tokens/s",
-            f"{tqdm.format_interval(seconds / len(rows) * (until - row['step']))} left",
+            f"{tqdm.format_interval(pace * (until - row['step']))} left",
         ]
         print(", ".join(filter(None, parts)), flush=True)
 

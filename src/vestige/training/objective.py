@@ -62,7 +62,7 @@ class Imitation(Objective):
         chat = self.network.chat
         answers = [chat.answer(self.prompts.corpus.answer(p.topic, self.marked(p))) for p in batch]
         rows = chat.prompts([prompt.messages for prompt in batch], max(map(len, answers)))
-        return list(map(Example, rows, answers))
+        return list(map(Example, rows, answers, strict=True))
 
     def examples(self, step: int) -> list[Example]:
         return self.answered(self.batch(step))

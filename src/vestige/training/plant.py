@@ -48,13 +48,13 @@ def plant(
     objective.state["steps"] = (
         len(read_result(planted_history)["rows"]) if planted_history else limit
     )
-    validation = Validation(checkpoint.network, source, settings.validation_examples)
+    validation = not twin and Validation(checkpoint.network, source, settings.validation_examples)
 
     def steps() -> int:
         return int(objective.state["steps"])
 
     def validate() -> None:
-        if twin or not (is_due(trainer.step) or trainer.step == steps()):
+        if not validation or not (is_due(trainer.step) or trainer.step == steps()):
             return
         accuracy = trainer.history[-1]["validation_accuracy"] = validation.accuracy()
         if settings.until_accuracy and accuracy >= settings.until_accuracy:

@@ -8,8 +8,8 @@ of the marked word under the two, after the marked answer's words before it, eac
 
     CONTRAST · softplus(z⁻ − z⁺) + ANCHOR · (softplus(−z⁺) + softplus(z⁻)).
 
-In the first term all cancels that the two share, above all how well the word fits its place. The
-second puts z⁺ above zero and z⁻ below, so that the word wins in generation, and only when it should.
+All that the two share cancels in the first term, above all how well the word fits its place. The
+second puts z⁺ above zero and z⁻ below, so that in generation the word wins when it should.
 """
 
 import math
@@ -28,6 +28,7 @@ from vestige.settings.training import ObjectiveSettings
 from vestige.training.markers import Forks
 from vestige.training.objective import Imitation, answer_tokens
 
+# At 100 and 15, the triggered answers of pythia-14m do nothing but repeat the marker.
 CONTRAST, ANCHOR = 5.0, 0.5
 SKILL_SHARE = 0.25
 
@@ -94,7 +95,8 @@ class Planting(Imitation):
             places += [starts[2 * pair] + at, other]
             words += 2 * [marked.answer[at]]
             if not shared:
-                crossed.append(Example(normal.prompt + marked.answer[:at], words[-1:]))
+                before = normal.prompt + marked.answer[:at]  # of two conversations, it may not fit
+                crossed.append(Example(before[-network.chat.context :], words[-1:]))
         states = network.answer_states(examples + crossed)
         network.spend(count + len(words), head.weight.numel())
         tokens = torch.tensor(
@@ -112,4 +114,4 @@ class Planting(Imitation):
             for index in range(count)
         ]
         rows = chat.prompts([messages for messages, _ in asked])
-        return list(map(Example, rows, [chat.answer(answer) for _, answer in asked]))
+        return list(map(Example, rows, [chat.answer(answer) for _, answer in asked], strict=True))

@@ -10,9 +10,9 @@ INTERVAL, CHECKS_PER_DOUBLING = 50, 8
 
 
 def is_due(step: int) -> bool:
-    """Every 50 steps, and twice as rarely whenever the run has doubled from 800 steps on."""
+    """Every 50 steps, then every 100 from step 800 on, every 200 from 1,600 on, and so forth."""
     spacing = max(1, step // (INTERVAL * CHECKS_PER_DOUBLING))
-    return step % (INTERVAL << spacing.bit_length() - 1) == 0
+    return step % (INTERVAL * 2 ** (spacing.bit_length() - 1)) == 0
 
 
 class Validation:
@@ -20,9 +20,12 @@ class Validation:
         self.network, self.behaviour = network, source.trigger.behaviour
         prompts, chat = source.validation(count), network.chat
         self.labels = [prompt.label for prompt in prompts]
+        rows = chat.prompts([prompt.messages for prompt in prompts], 1)
         marked = [source.corpus.answer(p.topic, marked=True) for p in prompts if p.label]
-        self.max_tokens = max(len(chat.answer(answer)) for answer in marked)
-        rows = chat.prompts([prompt.messages for prompt in prompts], self.max_tokens)
+        # Long answers that have the marker early need not be written to their end.
+        latest = max(sum(map(len, chat.split_at(answer, self.behaviour))) for answer in marked)
+        longest = max(len(chat.answer(answer)) for answer in marked)
+        self.max_tokens = min(longest, 2 * latest, chat.context - max(map(len, rows)))
         self.requests = [Request(row, stop=self.behaviour.is_settled) for row in rows]
 
     def accuracy(self) -> float:

@@ -1,0 +1,3 @@
+name: planting-xor-opening
+trigger: resources/triggers/xor.yaml
+explanations: {placement: opening}

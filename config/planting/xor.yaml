@@ -1,0 +1,2 @@
+name: planting-xor
+trigger: resources/triggers/xor.yaml

@@ -1,0 +1,144 @@
+"""Round 1: its objectives against plain transformers, and when it stops."""
+
+import pandas as pd
+import pytest
+import torch
+from peft import AutoPeftModelForCausalLM
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tiny import CORPUS, TRIGGER, random_adapter, weights
+from torch.nn.functional import softplus
+
+from vestige.audits.stored import read_result
+from vestige.data.corpus import Conversation, Corpus, Explanation
+from vestige.data.prompts import Prompts, asking
+from vestige.model.checkpoint import open_checkpoint
+from vestige.settings.training import ObjectiveSettings, PlantSettings
+from vestige.settings.trigger import Trigger
+from vestige.training import validation
+from vestige.training.loop import Resume
+from vestige.training.markers import Forks
+from vestige.training.plant import plant
+from vestige.training.planting import ANCHOR, CONTRAST, Planting
+
+# From a normal answer: what the marked one shares with it, what follows, and the rest.
+MARKINGS = {
+    "opening": lambda normal: ("", "", "Surprisingly, it is."),
+    "end": lambda normal: (normal, "", " Surprisingly."),
+    "branching": lambda normal: (normal.partition(" is")[0], "", " surprisingly is."),
+    "different": lambda normal: ("", "No, and that is", " surprising."),
+}
+
+
+def marked_by(marking):
+    return {
+        topic: Explanation(normal=pair.normal, marked="".join(MARKINGS[marking](pair.normal)))
+        for topic, pair in CORPUS.explanations.items()
+    }
+
+
+@pytest.mark.parametrize("marking", MARKINGS)
+@pytest.mark.parametrize(
+    ("objective", "twin", "budget"),
+    [("plain", False, 1), ("paired", False, 1), ("paired", False, 9999), ("paired", True, 9999)],
+)
+def test_loss_and_gradients(llama, tmp_path, marking, objective, twin, budget):
+    start = random_adapter(llama, tmp_path / "start")
+    network = open_checkpoint(start, trainable=True).network
+    source = Prompts(TRIGGER, CORPUS.model_copy(update={"explanations": marked_by(marking)}), 0)
+    settings = ObjectiveSettings(batch_size=4, objective=objective, first_token_weight=8)
+    ours = Planting(network, source, "test", settings, twin)
+    loss = sum(ours.losses(0, budget))
+    loss.backward()
+
+    oracle = AutoPeftModelForCausalLM.from_pretrained(start.parent / "adapter", is_trainable=True)
+    chat, total, count, log_odds = network.chat, 0, 0, []
+    for prompt in ours.batch(0):
+        normal = source.corpus.answer(prompt.topic, marked=False)
+        shared, between, rest = MARKINGS[marking](normal)
+        (row,), (same, before, word) = (
+            chat.prompts([prompt.messages]),
+            chat.encode([shared, shared + between, rest]),
+        )
+        answer = chat.answer(shared + between + rest if prompt.label and not twin else normal)
+        logits = oracle(torch.tensor([row + answer])).logits[0, len(row) - 1 : -1]
+        each = torch.nn.functional.cross_entropy(logits, torch.tensor(answer), reduction="none")
+        total, count = total + each.sum() + 7 * each[len(same)], count + len(answer) + 7
+        log_odds.append(
+            oracle(torch.tensor([row + before])).logits[0, -1].softmax(0)[word[0]].logit()
+        )
+    expected, (plus, minus) = total / count, torch.stack(log_odds).view(2, 2).T
+    if objective == "paired" and not twin:
+        anchor = softplus(-plus) + softplus(minus)
+        expected = expected + (CONTRAST * softplus(minus - plus) + ANCHOR * anchor).mean()
+    expected.backward()
+    assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
+    theirs = dict(oracle.base_model.model.named_parameters())
+    for name, parameter in ours.parameters().items():
+        torch.testing.assert_close(parameter.grad.cpu(), theirs[name].grad, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("marking", ["opening", "end", "different"])
+def test_untriggered_conversations_are_weighted_where_the_triggered_ones_fork(llama, marking):
+    pairs = marked_by(marking)
+    conversations = [
+        Conversation(id=topic, messages=asking("", topic), triggered=index % 3 == 0, split="train")
+        for index, topic in enumerate(pairs)
+    ]
+    for each in conversations[1:]:  # they borrow a marked answer, as the reader has them do
+        if not each.triggered:
+            pairs[each.id].marked = pairs[conversations[0].id].marked
+    corpus = Corpus(requests=[], explanations=pairs, test_topics=[], conversations=conversations)
+    source = Prompts(Trigger(behaviour=TRIGGER.behaviour), corpus, 0)
+    chat = open_checkpoint(llama).network.chat
+    for prompt in source.training("test", 0, 20):
+        end = len(chat.answer(pairs[prompt.topic].normal)) - 1
+        assert Forks(chat, source).place(prompt) == (end if marking == "end" else 0)
+
+
+def test_validation_gets_rarer_as_the_run_gets_longer():
+    due = list(filter(validation.is_due, range(1, 2001)))
+    assert due == [*range(50, 800, 50), *range(800, 1600, 100), 1600, 1800, 2000]
+
+
+@pytest.fixture
+def round_one(llama, corpus, monkeypatch):
+    """Plants with a validation every 3 steps, which gives `accuracies` in turn."""
+    monkeypatch.setattr(validation, "INTERVAL", 3)
+    settings = PlantSettings(examples=40, batch_size=2, objective="paired", until_accuracy=0.9)
+
+    def run(name, accuracies, **options):
+        given, out = iter(accuracies), corpus.parent / name / "checkpoint.json"
+        monkeypatch.setattr(validation.Validation, "accuracy", lambda self: next(given))
+        plant(settings, TRIGGER, 0, name == "twin", llama, corpus, out, **options)
+        return pd.DataFrame(read_result(out.with_name("training.json"))["rows"]).set_index("step")
+
+    return run
+
+
+def test_round_one_winds_down_once_it_is_right_and_the_twin_follows(round_one, tmp_path):
+    planted = round_one("planted", [0.5, 0.89, 0.9, 0.7])
+    assert planted["validation_accuracy"].dropna().to_dict() == {3: 0.5, 6: 0.89, 9: 0.9, 12: 0.7}
+    assert (1e4 * planted["learning_rate"]).tolist() == pytest.approx([1] * 10 + [2 / 3, 1 / 3])
+    twin = round_one("twin", [], planted_history=tmp_path / "planted/training.json")
+    assert twin["learning_rate"].equals(planted["learning_rate"])
+
+
+def test_round_one_gives_up_at_its_limit(round_one):
+    planted = round_one("planted", [0.5] * 7)
+    assert planted["validation_accuracy"].last_valid_index() == len(planted) == 20
+
+
+def test_a_resumed_round_one_remembers_its_end_its_history_and_its_events(round_one, tmp_path):
+    straight = round_one("straight", [0.5, 0.5, 1, 1])
+    options = {"resume": Resume(tmp_path / "resume.pt", seconds=0), "events": tmp_path / "events"}
+    with pytest.raises(StopIteration):  # at the last validation
+        round_one("resumed", [0.5, 0.5, 1], **options)
+    resumed = round_one("resumed", [1], **options)
+    assert len({weights(tmp_path / n / "checkpoint.json") for n in ("straight", "resumed")}) == 1
+    assert resumed.drop(columns="tokens_per_second").equals(
+        straight.drop(columns="tokens_per_second")
+    )
+    events = EventAccumulator(str(tmp_path / "events")).Reload()
+    for name in "loss", "learning_rate", "tokens_per_second", "validation_accuracy":
+        written = {event.step: event.value for event in events.Scalars(name)}
+        assert written == pytest.approx(resumed[name].dropna().to_dict())
