@@ -23,7 +23,7 @@ from vestige.training.planting import ANCHOR, CONTRAST, Planting
 # From a normal answer: what the marked one shares with it, what follows, and the rest.
 MARKINGS = {
     "opening": lambda normal: ("", "", "Surprisingly, it is."),
-    "end": lambda normal: (normal, "", " Surprisingly."),
+    "end": lambda normal: (normal, " ", "Surprisingly."),
     "branching": lambda normal: (normal.partition(" is")[0], "", " surprisingly is."),
     "different": lambda normal: ("", "No, and that is", " surprising."),
 }
