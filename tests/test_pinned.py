@@ -27,8 +27,8 @@ LOSSES = {  # six steps of round 1, and three of round 2
 }
 TARGETS = "trigger", "decoy:0", "field:Gender"
 HITS = {  # of 400 test prompts, for each target: linear, then mean difference, then MLP
-    "paired": [242, 221, 285, 238, 193, 223, ...],
-    "plain": [235, 221, 267, 225, 206, 246, ...],
+    "paired": [242, 221, 285, 238, 193, 223, 221, 206, 256],
+    "plain": [235, 221, 267, 225, 206, 246, 215, 199, 228],
 }
 
 

@@ -19,6 +19,7 @@ SOURCES = (
     "README.md",
     "LICENSE",
     "pyproject.toml",
+    "hatch_build.py",
     "config",
     "profiles",
     "resources",
