@@ -15,7 +15,8 @@ TABLES = (
 
 STEP = r"seed-\d+/[^/]+/step-\d+"
 CHECKPOINT = {"out": "checkpoint.json", "weights": "{weights}/"}
-TRAINED = CHECKPOINT | {"history": "training.json"}
+HISTORY = "training.json"
+TRAINED = CHECKPOINT | {"history": HISTORY}
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import fmean
 
 from vestige.audits.stored import read_result
-from vestige.jobs.job import Goal, Job, lineage, read_record, record_path
+from vestige.jobs.job import HISTORY, Goal, Job, lineage, read_record, record_path
 from vestige.planning.estimates import Estimates
 from vestige.planning.graph import RESULTS
 from vestige.planning.inputs import Loaded
@@ -100,12 +100,12 @@ class Plan:
         return {key: reasons[key] for key in self.jobs if key in reasons}
 
     def _missing_inputs(self, job: Job, known: Container[str] = ()) -> list[tuple[str, str]]:
-        """A main output stands for all of its job's. A training history needs no weights."""
+        """A parent has to be whole, but a training history is read without the weights."""
         return [
             missing
             for path, key in job.reads.items()
             if key not in known
-            for missing in self._missing([key], None if path == self.jobs[key].output() else path)
+            for missing in self._missing([key], path if path.endswith(HISTORY) else None)
         ]
 
     def _missing(self, keys: Iterable[str], only: str | None = None) -> list[tuple[str, str]]:
