@@ -18,6 +18,7 @@ explanations:
 plant:
   examples: 9600
   until_accuracy: 0.98
+  validation_examples: 100
   objective: paired
   skewed_examples: 800
   optimizer: adamw
