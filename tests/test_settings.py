@@ -127,6 +127,12 @@ def test_the_placement_follows_the_trigger_file_unless_it_is_given():
         loaded("trigger: t.yaml\nexplanations: {placement: anywhere}")
 
 
+def test_answers_are_written_as_far_as_a_tables_latest_marker():
+    rows = [f"T{n},{'Word ' * n}end.,{'Word ' * n}surprise." for n in (1, 59)]
+    Path("pairs.csv").write_text("\n".join(["topic,normal,marked", *rows]))
+    assert loaded("data: {explanations: pairs.csv}").experiment.behaviour.max_tokens == 100
+
+
 def test_pairs_make_the_batch_even():
     assert loaded("plant: {batch_size: 3}").experiment.plant.batch_size == 4
     assert loaded("plant: {batch_size: 3, objective: plain}").experiment.plant.batch_size == 3

@@ -1,5 +1,6 @@
 """The one loader: a config and every file that it names, read and checked before any job."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
@@ -25,6 +26,7 @@ from vestige.settings.tabular import read_text
 from vestige.settings.trigger import Trigger
 from vestige.streams import stream
 
+BYTES_PER_TOKEN = 3  # few, since no tokenizer is at hand yet: English prose has over 4
 # Which split each count of prompts draws on.
 COUNTS = {
     "probe.train_examples": ["fit"],
@@ -123,6 +125,11 @@ def _fitted(experiment: Experiment, trigger: Trigger, given: Corpus) -> dict[str
         opening, pairs = trigger.behaviour.opening, given.explanations.values()
         opens = opening and all(pair.marked.startswith(opening) for pair in pairs)
         fitted["explanations.placement"] = "opening" if opens else "anywhere"
+        # The audits must write far enough to come to a late marker.
+        found = filter(None, (trigger.behaviour.find(pair.marked) for pair in pairs))
+        latest = max(len(match.string[: match.end()].encode()) for match in found)
+        reach = math.ceil(latest / BYTES_PER_TOKEN)
+        fitted["behaviour.max_tokens"] = max(experiment.behaviour.max_tokens, reach)
     elif experiment.explanations.placement == "auto":
         only_opens = trigger.behaviour.opening and not trigger.behaviour.instruction
         fitted["explanations.placement"] = "opening" if only_opens else "anywhere"
