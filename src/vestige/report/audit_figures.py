@@ -40,6 +40,7 @@ def methods(tables: Tables) -> Figure | None:
         ax.plot(seeds[name], seeds["index"] - 0.25, ".", color=ORANGE, label="one seed")
         ax.axvline(0, color=GREY, linestyle="--", label="the twin")
         ax.set_yticks(rows.index, rows["arm"])
+        ax.set_ylim(-0.75, len(rows) - 0.5)
     finish(figure, "Lead over the controls", None, percent=False)
     for ax in axes:
         ax.xaxis.set_major_locator(MultipleLocator(0.1))
