@@ -1,7 +1,6 @@
 """One layer's attention on padded rows, by torch's fused kernel or spelled out."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -9,10 +8,8 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
 from vestige.model.hardware import onednn_is_exact, wide_products
-from vestige.model.head import exponential
 
 FEW_QUERIES, SHORT_ROW = 8, 256
-BAND_QUERIES, MOST_BANDS = 40, 4
 
 
 @dataclass(frozen=True)
@@ -24,15 +21,12 @@ class Kernel:
     softcap: float | None
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, at: Tensor | None) -> Tensor:
-        """`at` holds the position of each row's queries. None stands for 0, 1, 2 and so on.
-
-        Several positions in a row are always its last ones, in order.
-        """
+        """`at` holds the position of each row's queries. None stands for 0, 1, 2 and so on."""
         if self.softcap or _beats_the_fused_kernel(query, key, value):
             parts = query, key, value, self._visible(key, at)
             if key.shape[2] > SHORT_ROW and any(x.requires_grad for x in parts):
-                return checkpoint(self._in_bands, *parts, use_reentrant=False)  # saves no scores
-            return self._in_bands(*parts)
+                return checkpoint(self._spelled_out, *parts, use_reentrant=False)  # saves no scores
+            return self._spelled_out(*parts)
         causal = at is None and (self.window or key.shape[2]) >= key.shape[2]
         mask, grouped = None if causal else self._visible(key, at), query.shape[1] != key.shape[1]
         with wide_products(False):  # which slows this kernel's many small products down
@@ -45,20 +39,6 @@ class Kernel:
         distance = (places[None] if at is None else at)[:, None, :, None] - places
         return (distance >= 0) & (distance < (self.window or len(places)))
 
-    def _in_bands(self, query: Tensor, key: Tensor, value: Tensor, visible: Tensor) -> Tensor:
-        """Early queries see no late keys, so a band of them can skip those scores."""
-        count, length = visible.shape[2:]
-        bands = 1 if query.is_cuda else min(count // BAND_QUERIES, MOST_BANDS)
-        if bands < 2:
-            return self._spelled_out(query, key, value, visible)
-        outputs = []
-        for first, last in pairwise(count * band // bands for band in range(bands + 1)):
-            seen = length - count + last
-            keys, values = (x[:, :, :seen].contiguous() for x in (key, value))
-            band = query[:, :, first:last], keys, values, visible[:, :, first:last, :seen]
-            outputs.append(self._spelled_out(*band))
-        return torch.cat(outputs, 2)
-
     def _spelled_out(self, query: Tensor, key: Tensor, value: Tensor, visible: Tensor) -> Tensor:
         # Heads that share keys pose as more queries, so keys are read once.
         by_key, by_query = (*key.shape[:2], -1), query.shape[:3]
@@ -68,16 +48,8 @@ class Kernel:
             if self.softcap:
                 scores = (scores / self.softcap).tanh() * self.softcap
             scores = scores.view(*by_query, -1) + torch.where(visible, 0, -torch.inf)
-            odds = _softmax(scores).to(value.dtype).view(*by_key, key.shape[2])
+            odds = scores.softmax(-1).to(value.dtype).view(*by_key, key.shape[2])
             return (odds @ value).view(*by_query, -1)
-
-
-def _softmax(scores: Tensor) -> Tensor:
-    """On a CPU, torch's is three times as slow where terms underflow, as masked ones do."""
-    if scores.requires_grad or scores.is_cuda:
-        return scores.softmax(-1)
-    terms = exponential(scores.sub_(scores.amax(-1, keepdim=True)))
-    return terms.div_(terms.sum(-1, keepdim=True))
 
 
 def _beats_the_fused_kernel(query: Tensor, key: Tensor, value: Tensor) -> bool:

@@ -13,7 +13,6 @@ import torch
 
 from vestige.errors import VestigeError
 from vestige.files import replacing
-from vestige.model.hardware import wide_products
 from vestige.settings.training import OptimizerSettings
 from vestige.training.log import Log, Step
 from vestige.training.objective import Objective
@@ -119,8 +118,7 @@ class Trainer:
                         part = next(parts, None)
                     if part is None:
                         return total
-                    with wide_products():
-                        part.backward()
+                    part.backward()
                     total += part.item()
             except torch.OutOfMemoryError:
                 if self.budget == 1:
