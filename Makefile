@@ -39,7 +39,7 @@ install: .venv/installed
 
 lock: | $(BOOTSTRAP)
 	$(UV) pip compile pyproject.toml --quiet --extra dev --universal --upgrade \
-		--no-annotate --no-header --output-file requirements.lock
+		--python-version $$(cat .python-version) --no-annotate --no-header --output-file requirements.lock
 
 .venv/installed: requirements.lock pyproject.toml .venv/pyvenv.cfg | $(BOOTSTRAP)
 	$(UV) pip install --python .venv --quiet --compile-bytecode --requirement requirements.lock --editable .
