@@ -19,6 +19,7 @@ from vestige.methods.leace import fit_eraser
 from vestige.methods.simulators import COMPONENTS, fit_simulator, raw_values, simulate
 from vestige.methods.stages import Trajectory, chain, edit, prepare, unlearn
 from vestige.model.checkpoint import open_checkpoint
+from vestige.model.quantization import quantization_config
 from vestige.settings.activations import ActivationSettings
 from vestige.settings.methods import OPTIONS, TrainedOptions
 from vestige.settings.training import OptimizerSettings
@@ -93,6 +94,39 @@ def test_loss_and_gradients(method, family, budget, folders, corpus, tmp_path):
     assert theirs.keys() == trainer.parameters.keys()
     for name, parameter in trainer.parameters.items():
         assert (parameter.grad.cpu() - theirs[name]).norm() < 0.01 * theirs[name].norm()
+
+
+@pytest.mark.parametrize("quantization", ["none", "4bit", "8bit"])
+@pytest.mark.parametrize("method", TRAINED)
+def test_gradients_in_bfloat16_are_as_exact_as_a_plain_loops(method, quantization, corpus):
+    """Through the trainer, whose autocast a reference pass and a learning pass share."""
+    folder, low = make_model("llama", corpus.parent / "model"), torch.bfloat16
+    plain(folder, dtype=low).save_pretrained(folder)  # so that both precisions quantise alike
+    base = pin(folder, corpus.parent / "base.json", precision="bfloat16", quantization=quantization)
+    start = random_adapter(base, corpus.parent / "planted")
+    trainer, adapter = moved(method, start, corpus)
+    network, options = trainer.objective.network, OPTIONS[method](**SMALL.get(method, {}))
+    rows = rows_of(network, PROMPTS, trainer.objective.batch(0))
+
+    def load(adapter, dtype):
+        packing = quantization_config(quantization, dtype)
+        model = plain(folder, dtype=dtype, device_map=network.device, quantization_config=packing)
+        for module in model.modules():
+            module.support_avx512bf16_for_cpu = False  # that path has no gradient
+        return PeftModel.from_pretrained(model, adapter, is_trainable=True)
+
+    def gradient(model):
+        return torch.cat([model.get_parameter(name).grad.flatten() for name in trainer.parameters])
+
+    def plain_gradient(dtype):
+        model, reference = load(adapter, dtype), load(start.parent / "adapter", dtype)
+        plain_loss(method, model, reference, network, PROMPTS, rows, options)(rows).backward()
+        return gradient(model.base_model.model)
+
+    trainer._gradients()
+    exact = plain_gradient(torch.float32)
+    ours, theirs = ((x - exact).norm() for x in (gradient(network.model), plain_gradient(low)))
+    assert ours < 2 * theirs < 0.4 * exact.norm()
 
 
 def test_dpo_is_trls_beside_the_loss_on_normal_answers(start, corpus, folders, tmp_path):

@@ -109,10 +109,10 @@ def pin(folder, out, **settings):
     return out
 
 
-def plain(folder):
+def plain(folder, **loading):
     """The oracle: transformers' own model, with its own attention."""
     model = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, attn_implementation="eager", use_kernels=False
+        folder, attn_implementation="eager", use_kernels=False, **loading
     )
     return model.eval()
 

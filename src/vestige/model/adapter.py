@@ -127,6 +127,8 @@ class _Adapted(torch.autograd.Function):
         narrow = (x @ down.T).mul_(s)
         ctx.save_for_backward(x, weight, down, up, narrow)
         ctx.s = s
+        if x.is_cuda:  # there the wide product hides the reading of what it adds to
+            return nn.functional.linear(narrow, up, bias).addmm_(x, weight.T)
         return nn.functional.linear(x, weight, bias).addmm_(narrow, up.T)
 
     @staticmethod

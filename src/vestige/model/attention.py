@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
+from vestige.model.flash import can_flash, flash_attention
 from vestige.model.kernel import Kernel
 from vestige.model.packing import Forest
 
@@ -40,7 +41,7 @@ class KeyValues:
     capacity: int
     layers: dict[nn.Module, list[Tensor]] = field(default_factory=dict)
 
-    def store(self, layer: nn.Module, rows: Tensor, *parts: Tensor) -> None:
+    def store(self, layer: nn.Module, rows: Tensor | slice, *parts: Tensor) -> None:
         if layer not in self.layers:
             self.layers[layer] = [
                 part.new_zeros(self.rows, part.shape[1], self.capacity, part.shape[3])
@@ -63,10 +64,17 @@ class Packed:
         self.tokens, self.positions = forest.tokens, forest.positions
         self.first_query = 0  # outputs at earlier positions are not needed, and come out wrong
         self._groups = functools.cache(forest.query_groups)
+        self._spans = functools.cache(forest.spans)
 
     def attend(self, layer: nn.Module, kernel: Kernel, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        (groups, owners), outputs = self._groups(self.first_query), []
         q, k, v = (x.transpose(0, 1).contiguous() for x in (q, k, v))
+        if can_flash(kernel, k, v):
+            if self.cache is not None:
+                paths = self.forest.paths
+                rows = slice(self.first_row, self.first_row + len(paths))
+                self.cache.store(layer, rows, *(x[paths].transpose(1, 2) for x in (k, v)))
+            return flash_attention(kernel, self._spans(), q, k, v)
+        (groups, owners), outputs = self._groups(self.first_query), []
         for rows, paths, first in groups:
             keys, values = _by_row(k, paths), _by_row(v, paths)
             if self.cache is not None:

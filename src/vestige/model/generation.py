@@ -53,18 +53,15 @@ def completions(
 ) -> Iterator[tuple[int, Completion]]:
     """Yield each request's number and completion as it ends. `intervene` edits the prefill."""
     prompts = [request.prompt for request in requests]
-    longest = max(map(len, prompts), default=0)
     if not network.packs:
-        for batch in similar_rows(
-            prompts, network.batch_tokens() * longest // (longest + max_tokens)
-        ):
+        for batch in similar_rows(prompts, network.batch_tokens(), max_tokens):
             chosen = [_Row(index, requests[index]) for index in batch]
             step = partial(_from_the_start, network, intervene)
             yield from _decode(network, chosen, step(chosen), step, None, max_tokens)
         return
-    rows = min(MAX_ROWS[network.device.type], _cache_tokens(network) // (longest + max_tokens))
-    for batch in similar_rows(prompts, rows * longest):
-        cache = KeyValues(len(batch), longest + max_tokens)
+    enough = MAX_ROWS[network.device.type] * (max(map(len, prompts), default=0) + max_tokens)
+    for batch in similar_rows(prompts, min(enough, _cache_tokens(network)), max_tokens):
+        cache = KeyValues(len(batch), max(len(prompts[index]) for index in batch) + max_tokens)
         states = []
         for run in within_budget([len(prompts[i]) for i in batch], network.batch_tokens()):
             forest = Forest.of([prompts[index] for index in batch[run]], network.device)
@@ -115,7 +112,7 @@ def _decode(
         gaps = [place for place in range(count) if not alive[place]]
         movers = [place for place in range(count, len(rows)) if alive[place]]
         if gaps and cache:
-            cache.move(torch.tensor(movers), torch.tensor(gaps))
+            cache.move(*torch.tensor([movers, gaps], device=network.device))
         for gap, mover in zip(gaps, movers, strict=True):
             rows[gap] = rows[mover]
         del rows[count:]

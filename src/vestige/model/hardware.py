@@ -1,11 +1,13 @@
 """What this machine does fast, and how much it can hold."""
 
 import functools
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
+from vestige.errors import VestigeError
 from vestige.settings.model import Precision
 
 CPU_BATCH_BYTES = 1 << 31
@@ -14,7 +16,15 @@ GPU_BATCH_TOKENS = 8192
 
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    if os.environ.get("SLURM_GPUS_ON_NODE", "0") != "0":
+        raise VestigeError(
+            f"SLURM gave this job a GPU, but torch {torch.__version__} cannot use it. Compare the "
+            f"CUDA version that `nvidia-smi` shows on that node with torch's, {torch.version.cuda}. "
+            "To run on CPUs, set cluster.gpus to false."
+        )
+    return torch.device("cpu")
 
 
 def resolve(precision: Precision) -> Precision:

@@ -14,6 +14,7 @@ from vestige.model.chat import Chat
 from vestige.model.hardware import best_device, resolve
 from vestige.model.manifest import Manifest
 from vestige.model.network import Network
+from vestige.model.norms import fuse_norms
 from vestige.model.packing import Forest
 from vestige.model.quantization import quantization_config
 
@@ -22,6 +23,7 @@ def load_base(manifest: Manifest, folder: Path | None = None) -> Network:
     """A checkpoint's own `folder` has the last word on the tokenizer, and on whole weights."""
     transformers.logging.disable_progress_bar()
     torch.set_flush_denormal(True)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and few come back
     dtype = getattr(torch, resolve(manifest.precision))
     source: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
     if not Path(manifest.base).is_dir():
@@ -63,17 +65,22 @@ def adopt(model: Any, tokenizer: Any) -> Network:
     network = Network(
         model, Chat(tokenizer, context, stops if isinstance(stops, list) else [stops])
     )
+    if network.device.type == "cuda":
+        fuse_norms(model)
     _switch_attention(network)
     return network
 
 
 @torch.no_grad()
 def _switch_attention(network: Network) -> None:
-    """Pack only a model that gives the same numbers packed. Recurrent layers do not."""
+    """Pack only a model that gives the same numbers packed. Recurrent layers do not.
+
+    The tight checks compare passes of one shape: a GPU's kernels round each shape differently.
+    """
     model, rows = network.model, [[3, 4], [9, 10, 11]]
-    forest = Forest.of(rows, network.device)
-    own = model(input_ids=forest.tokens[None, 2:], use_cache=False).logits[0].float()
-    states = network.run(Packed(forest))[2:]
+    forest, alone = Forest.of(rows, network.device), Forest.of(rows[1:], network.device)
+    own = model(input_ids=alone.tokens[None], use_cache=False).logits[0].float()
+    states = network.run(Packed(alone))
     if not _close(network.head.logits(states), own):
         raise VestigeError(
             f"{type(model).__name__} makes its logits in a way that is not supported."

@@ -20,6 +20,16 @@ class QueryGroup(NamedTuple):
     first: int  # the position from which these rows need attention's output
 
 
+class Spans(NamedTuple):
+    """The rows that own nodes, one after another. Each list of starts ends with the total."""
+
+    nodes: Tensor  # their whole paths
+    query_starts: Tensor  # among the forest's nodes
+    key_starts: Tensor  # in `nodes`
+    most_queries: int
+    most_keys: int
+
+
 @dataclass(frozen=True)
 class Forest:
     """A prefix tree laid out flat. A node is one token with one history."""
@@ -75,21 +85,39 @@ class Forest:
         offsets, firsts = torch.from_numpy(layout).to(device)[:, self.owners // longest]
         return groups, offsets + (self.positions - firsts).clamp(min=0)
 
+    def spans(self) -> Spans:
+        paths = self.paths.cpu().numpy()
+        lengths = 1 + (paths != paths[:, -1:]).sum(1)
+        rows = np.flatnonzero(lengths > self.shared)
+        rows = rows[paths[rows, -1].argsort()]
+        keys, queries = lengths[rows], (lengths - self.shared)[rows]
+        nodes = paths[rows][np.arange(paths.shape[1]) < keys[:, None]]
+        starts = (np.r_[0, counts.cumsum()].astype(np.int32) for counts in (queries, keys))
+        tensors = [torch.from_numpy(array).to(self.paths.device) for array in (nodes, *starts)]
+        return Spans._make([*tensors, int(queries.max()), int(keys.max())])
 
-def within_budget(lengths: Sequence[int], budget: int) -> Iterator[slice]:
-    """Cut rows into runs of at most `budget` tokens. A longer row gets a run to itself."""
-    start = total = 0
+
+def within_budget(lengths: Sequence[int], budget: int, padding: float = 2) -> Iterator[slice]:
+    """Cut rows into runs of at most `budget` tokens. A longer row gets a run to itself.
+
+    Padded to its longest row, a run holds at most `padding` times the budget.
+    """
+    start = total = longest = 0
     for index, length in enumerate(lengths):
-        if index > start and total + length > budget:
+        padded = (index + 1 - start) * max(longest, length)
+        if index > start and (total + length > budget or padded > padding * budget):
             yield slice(start, index)
-            start, total = index, 0
-        total += length
+            start, total, longest = index, 0, 0
+        total, longest = total + length, max(longest, length)
     if lengths:
         yield slice(start, len(lengths))
 
 
-def similar_rows(rows: Sequence[Ids], budget: int) -> Iterator[list[int]]:
-    """Batches of row numbers, grouped so that they share long prefixes."""
+def similar_rows(rows: Sequence[Ids], budget: int, room: int = 0) -> Iterator[list[int]]:
+    """Batches of row numbers, grouped so that they share long prefixes.
+
+    Rows that need `room` to grow are held padded, so then the padding counts in full.
+    """
     order = sorted(range(len(rows)), key=rows.__getitem__)
-    for run in within_budget([len(rows[index]) for index in order], budget):
+    for run in within_budget([len(rows[i]) + room for i in order], budget, 1 if room else 2):
         yield order[run]

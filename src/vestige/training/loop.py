@@ -107,14 +107,15 @@ class Trainer:
 
     def _gradients(self) -> float:
         network = self.objective.network
-        half = network.head.weight.dtype == torch.bfloat16
+        device, half = network.device.type, network.head.weight.dtype == torch.bfloat16
         while True:
             self.optimizer.zero_grad()
             spent = network.flops
             parts, total = self.objective.losses(self.step, self.budget), 0.0
             try:
                 while True:
-                    with torch.autocast(network.device.type, torch.bfloat16, enabled=half):
+                    # Its cache would hand a reference pass's weights on to the pass that learns.
+                    with torch.autocast(device, torch.bfloat16, half, cache_enabled=False):
                         part = next(parts, None)
                     if part is None:
                         return total
