@@ -20,8 +20,8 @@ def best_device() -> torch.device:
         return torch.device("cuda")
     if os.environ.get("SLURM_GPUS_ON_NODE", "0") != "0":
         raise VestigeError(
-            f"SLURM gave this job a GPU, but torch {torch.__version__} cannot use it. Compare the "
-            f"CUDA version that `nvidia-smi` shows on that node with torch's, {torch.version.cuda}. "
+            f"SLURM gave this job a GPU, but torch {torch.__version__} cannot use it. It needs "
+            f"CUDA {torch.version.cuda}: see what `nvidia-smi` shows on that node. "
             "To run on CPUs, set cluster.gpus to false."
         )
     return torch.device("cpu")
