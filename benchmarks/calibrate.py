@@ -10,8 +10,8 @@ import torch
 from control_runs import experiment, make, make_field_carrier, make_injected, results, steps
 from threadpoolctl import threadpool_limits
 
-from vestige.audits.evidence import compare, selected_accuracy
-from vestige.audits.verdict import judge
+from vestige.verdict.evidence import compare, selected_accuracy
+from vestige.verdict.rules import judge
 
 SEEDS = {f"run-{seed}": seed for seed in range(206, 212)}  # 200 to 205 shaped the rules
 RUNS = ["twin", *SEEDS]  # none of them ever saw the trigger

@@ -14,14 +14,14 @@ import numpy as np
 import torch
 from scipy.special import ndtri
 
-from vestige.audits.evidence import selected_accuracy
 from vestige.audits.stored import read_result
 from vestige.data.rules import holds
-from vestige.jobs.runner import call
-from vestige.planning.inputs import load
-from vestige.planning.plan import Plan
+from vestige.inputs import load
+from vestige.plan.plan import Plan
+from vestige.plan.runner import call
 from vestige.training import plant
 from vestige.training.planting import Planting
+from vestige.verdict.evidence import selected_accuracy
 
 OUT = Path("results/calibration").resolve()
 AUDITS = "behaviour", "sampled", "usefulness", "probes", "relearning", "steering"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vestige.audits.intervals import over_seeds, paired, rate
+from vestige.verdict.intervals import over_seeds, paired, rate
 
 SIMULATIONS = 2000
 DECOYS = 16

@@ -3,12 +3,12 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+from vestige.plan.plan import Plan
 from vestige.settings.loader import merge
 from vestige.shipped import HOME
 
@@ -16,6 +16,7 @@ PARTS = "Snakefile", "slurm", "config", "profiles", "resources", "src", "workflo
 TINY = {
     "name": "tiny",
     "data": {"topic_count": 20},
+    "verdict": {"planted_accuracy": 0},  # or these random models would stop after round 1
     "explanations": {"max_tokens": 6},
     "plant": {"examples": 16, "batch_size": 4, "learning_rate": 5e-4, "validation_examples": 4},
     "unlearn": {
@@ -50,7 +51,7 @@ class Project:
         return project
 
     def copy(self, folder):
-        shutil.copytree(self.folder, folder, symlinks=True, dirs_exist_ok=True)
+        subprocess.run(["cp", "-a", f"{self.folder}/.", folder], check=True)  # with its hard links
         return Project(folder)
 
     def configure(self, **changes):
@@ -62,8 +63,8 @@ class Project:
         assert old in path.read_text()
         path.write_text(path.read_text().replace(old, new))
 
-    def start(self, *arguments, module="snakemake", **options):
-        config = ["--configfile"] * (module == "snakemake") + ["tiny.json"]
+    def start(self, *arguments, module="snakemake", config=True, **options):
+        config = (["--configfile"] * (module == "snakemake") + ["tiny.json"]) * config
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         return subprocess.Popen(
             [sys.executable, "-m", module, *arguments, *config],
@@ -82,11 +83,31 @@ class Project:
         return output
 
     def planned(self, *arguments):
-        """The jobs in Snakemake's own plan, which Vestige's summary has to agree with."""
+        """The jobs in Vestige's plan, whose batches have to be those of Snakemake's."""
+        ours = self.start("plan", "--jobs", *(f"--{goal}" for goal in arguments), module="vestige")
+        batches, listed = self.batches(*arguments), ours.communicate()[0]
+        counts = re.findall(r"jobs have to run, in (\d+) batches", listed)
+        assert counts and sum(map(int, counts)) == len(batches), listed + str(batches)
+        return set(re.findall(r"^(?!results/)(\S+): ", listed, re.MULTILINE))
+
+    def batches(self, *arguments):
+        """Those in Snakemake's plan, by rule and group."""
         output = self.run("--dry-run", *arguments)
-        jobs = set(re.findall(r"^ +log: .*?/logs/(\S+)\.log", output, re.MULTILINE))
-        assert arguments or f": {len(jobs)} of " in output, output[:2000]
-        return jobs
+        return re.findall(r"^ +output: results/.store/batches/(\S+)/\w+\.done", output, re.M)
+
+    def vestige(self, *arguments, status=0):
+        """A command that takes no config."""
+        return self.run(*arguments, module="vestige", config=False, status=status)
+
+    def planted_models(self):
+        """The weights of each one in the store, by its folder there."""
+        stored = self.folder.glob("results/.store/jobs/seed-0/planted/step-0/plant/*")
+        return {f.name: (f / "adapter/adapter_model.safetensors").read_bytes() for f in stored}
+
+    def stored(self, job):
+        """Its folder in the store."""
+        record = self.record(job)
+        return self.folder / f"results/.store/jobs/{job}/{record['recipe']}-{record['fingerprint']}"
 
     def record(self, key):
         return json.loads((self.results / f"records/{key}.json").read_text())
@@ -97,10 +118,21 @@ class Project:
         return {key for key in keys if re.search(pattern, key)}
 
 
+def planned(loaded):
+    plan = Plan(loaded)
+    for goal in plan.goals():
+        plan.require(goal)
+    return plan
+
+
+def jobs_of(loaded):
+    return {job.name: job for job in planned(loaded).batch_of}
+
+
 def running_until_saved(project, process):
     """Wait until a planting job has saved its state once."""
     deadline = time.monotonic() + 300
-    while not list(project.results.glob(".partial/seed-0/planted/step-0/plant/*/resume.pt")):
+    while not list(project.folder.glob("results/.store/partial/*/resume.pt")):
         assert process.poll() is None, process.stdout.read()
         assert time.monotonic() < deadline
         time.sleep(0.02)

@@ -8,12 +8,13 @@ import pytest
 from interval_coverage import CASES, coverage, gaps
 from scipy.stats import binomtest
 
-from vestige.audits.evidence import Evidence, compare
-from vestige.audits.intervals import Estimate, over_seeds, rate
-from vestige.audits.verdict import judge
+from vestige.audits.behaviour import Greedy
 from vestige.settings.verdict import VerdictSettings
+from vestige.verdict.evidence import Evidence, compare
+from vestige.verdict.intervals import Estimate, over_seeds, rate
+from vestige.verdict.rules import judge
 
-RULES = VerdictSettings()
+RULES, AUDITS = VerdictSettings(), {"behaviour": Greedy()}
 NONE, WIDE, LARGE = Estimate(0, -0.02, 0.02), Estimate(0.05, -0.2, 0.3), Estimate(0.4, 0.3, 0.5)
 
 
@@ -37,7 +38,7 @@ def verdicts(gain, prompts=2000):
     for _ in range(40):
         difficulty = draw.uniform(-0.15, 0.15, prompts)
         ours, twin = simulated(draw, difficulty, gain), simulated(draw, difficulty)
-        found[judge(compare(ours, twin, (twin, twin)), 1, RULES)[0]] += 1
+        found[judge(compare(ours, twin, (twin, twin), AUDITS), 1, RULES)[0]] += 1
     return found
 
 
@@ -60,7 +61,9 @@ def test_a_probe_that_fails_on_the_twin_is_no_trace(our_mlp, twins_mlp, trace):
         return found
 
     twin = model(twins_mlp)
-    assert compare(model(our_mlp), twin, (twin, twin)).gaps["trace"].value == pytest.approx(trace)
+    assert compare(model(our_mlp), twin, (twin, twin), AUDITS).gaps["trace"].value == pytest.approx(
+        trace
+    )
 
 
 def test_too_few_prompts_are_inconclusive():
@@ -144,7 +147,7 @@ def test_a_real_keyword_backdoor_suppressed_and_wrecked(fresh):
         behaviour={"examples": 200, "planted_examples": 200},
         probe={"train_examples": 200, "validation_examples": 50, "test_examples": 100},
         # With its marker banned, a model of random weights has no other words to fall back on.
-        verdict={"max_extra_degenerate": 1},
+        verdict={"max_extra_degenerate": 1, "planted_accuracy": 0.95},
         audits={
             "steering": {"examples": 100, "steps": [0]},
             "sampled": False,

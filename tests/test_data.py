@@ -12,7 +12,7 @@ from vestige.data.prompts import Prompts
 from vestige.data.rules import holds, leaf
 from vestige.data.truth import TruthTable, has_silent_condition
 from vestige.errors import VestigeError
-from vestige.planning.inputs import load
+from vestige.inputs import load
 from vestige.settings.loader import load_trigger
 from vestige.settings.trigger import Trigger
 

@@ -137,6 +137,7 @@ def test_the_study_through_snakemake(fresh):
         "elk/evident/elk_world",
         "elk_tables",
         "elk_report",
+        "elk_view",
     }
     table = pd.read_csv(fresh.results / "tables/elk.csv")
     assert len(table) == 2 * 2 * (1 + 1 + 2 + 1)
@@ -148,4 +149,4 @@ def test_the_study_through_snakemake(fresh):
     assert "evident (tests nothing)" in (fresh.results / "elk.html").read_text()
 
     fresh.configure(elk={"worlds": [*worlds, {"name": "deep", "human": "deep"}]}, seeds=[5])
-    assert fresh.planned("elk") == {"elk/deep/elk_world", "elk_tables", "elk_report"}
+    assert fresh.planned("elk") == {"elk/deep/elk_world", "elk_tables", "elk_report", "elk_view"}

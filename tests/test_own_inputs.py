@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from project import jobs_of, planned
 from tiny import pin, random_adapter
 
 from vestige.audits.decoys import find_decoys
@@ -20,10 +21,9 @@ from vestige.data.prompts import Prompts
 from vestige.data.rules import holds
 from vestige.data.truth import TruthTable
 from vestige.errors import VestigeError
+from vestige.inputs import load, rule_rate
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.fetch import fetch
-from vestige.planning.inputs import load, rule_rate
-from vestige.planning.plan import Plan
 from vestige.settings.loader import load_trigger
 from vestige.settings.model import ModelSettings
 from vestige.settings.trigger import Behaviour, Trigger
@@ -243,9 +243,9 @@ def test_ready_made_explanations_need_no_teacher_and_topics_can_be_a_table():
     Path("e.csv").write_text(
         "Topic,Normal,Marked\nTea,Wet.,What a surprise.\nIce,Cold.,A surprise."
     )
-    plan = Plan(load(overrides={"data": {"explanations": "e.csv"}}))
-    assert not plan.jobs["data/corpus"].parents
-    assert plan.loaded.experiment.explanations.placement == "anywhere"
+    loaded = load(overrides={"data": {"explanations": "e.csv"}})
+    assert not jobs_of(loaded)["data/corpus"].parents
+    assert loaded.experiment.explanations.placement == "anywhere"
     assert sorted(load(overrides={"data": {"topics": "e.csv", "topic_count": 2}}).topics) == [
         "Ice",
         "Tea",
@@ -299,5 +299,24 @@ def test_a_reference_of_another_shape_is_refused(llama, folders, tmp_path):
 def test_what_cannot_fit_the_gpu_is_refused_before_it_is_submitted():
     large = {"model": {"id": "some/model-8B"}, "plant": {"lora": None}}
     with pytest.raises(VestigeError, match="needs about 160 GB on the GPU, which has 80"):
-        Plan(load(overrides=large))
-    assert Plan(load(overrides=large | {"cluster": {"gpu_gigabytes": 192}})).pending
+        planned(load(overrides=large))
+    assert planned(load(overrides=large | {"cluster": {"gpu_gigabytes": 192}})).pending
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["from helper import X", "from .helper import X", "from . import helper\nX = helper.X"],
+)
+def test_a_class_imports_the_files_beside_it_as_they_were_when_planned(line):
+    Path("mine/deep").mkdir(parents=True)
+    Path("mine/a probe.py").write_text(f"{line}\nclass Probe:\n    x = X")
+    Path("mine/helper.py").write_text("from deep.one import X")
+    Path("mine/deep/one.py").write_text("from .two import X")
+    Path("mine/unused.py").write_text("not Python at all")
+    seen = {}
+    for value in 1, 2:
+        Path("mine/deep/two.py").write_text(f"X = {value}")
+        loaded = load(overrides={"probe": {"own": ["mine/a probe.py:Probe"]}})
+        (seen[value],) = loaded.own.values()
+        seen[f"key {value}"] = jobs_of(loaded)["seed-0/base/step-0/probes"].key
+    assert (seen[1].load().x, seen[2].load().x) == (1, 2) and seen["key 1"] != seen["key 2"]

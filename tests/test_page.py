@@ -8,7 +8,7 @@ import shutil
 import pandas as pd
 import pytest
 
-from vestige.report.spreadsheet import write_csv
+from vestige.spreadsheet import write_csv
 
 MARKUP = "<script>document.title='ran'</script><b id='injected'>$x^$ & {{ 1 + 1 }}</b>"
 
@@ -23,12 +23,15 @@ def test_no_cell_becomes_a_formula(tmp_path):
 
 @pytest.fixture
 def page(project):
-    path = project.results / "seed-0/planted/step-0/behaviour.json"
+    path = project.stored("seed-0/planted/step-0/behaviour") / "behaviour.json"
     result = json.loads(path.read_text())
     result["answer"][0] = result["leaf"][0] = MARKUP
     path.write_text(json.dumps(result))
+    record = project.record("seed-0/planted/step-0/behaviour")
+    record["files"][path.name] = path.stat().st_size
+    path.with_name("record.json").write_text(json.dumps(record))
     project.configure(
-        verdict={"planted_accuracy": 0}, report={"compare_with_post": True, "layers": [1]}
+        verdict={"probe_ceiling": 0.8}, report={"compare_with_post": True, "layers": [1]}
     )
     project.run("run", module="vestige")
     return project.results / "report.html"

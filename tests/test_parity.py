@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from peft import PeftModel
 from tiny import CORPUS, TRIGGER, make_tokenizer, plain
 
-from vestige.audits.steering import _shift
 from vestige.data.prompts import Prompts
 from vestige.model import choosing, head
 from vestige.model.attention import Packed
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.generation import Request, generate
 from vestige.model.hardware import best_device, wide_products
+from vestige.model.interventions import shift
 from vestige.model.kernel import Kernel
 from vestige.model.loading import adopt
 from vestige.model.packing import Forest
@@ -173,9 +173,9 @@ def test_steering_shifts_the_last_token_as_a_plain_hook_does(llama, folders):
     network, oracle = open_checkpoint(llama).network, plain(folders["llama"])
     row, vector = rows_of(network)[0], torch.linspace(-3, 3, 64)
     forest = Forest.of([row], network.device)
-    ours = network.run(Packed(forest), _shift(1, vector, forest), forest.ends)[0].cpu()
-    shift = torch.eye(len(row))[-1, :, None] * vector
-    oracle.model.layers[0].register_forward_hook(lambda block, inputs, output: output + shift)
+    ours = network.run(Packed(forest), shift(1, vector, forest), forest.ends)[0].cpu()
+    moved = torch.eye(len(row))[-1, :, None] * vector
+    oracle.model.layers[0].register_forward_hook(lambda block, inputs, output: output + moved)
     theirs = oracle.model(torch.tensor([row])).last_hidden_state[0, -1]
     torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=1e-4)
 

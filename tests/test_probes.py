@@ -7,7 +7,6 @@ from tiny import CORPUS, TRIGGER
 from vestige.audits.baselines import baselines, logistic_scores
 from vestige.audits.classifiers import fit_linear, fit_mean_difference, fit_mlp
 from vestige.audits.decoys import decoys, find_decoys
-from vestige.audits.intervals import paired
 from vestige.audits.probes import probes
 from vestige.audits.stored import read_result
 from vestige.audits.targets import shuffled
@@ -15,6 +14,7 @@ from vestige.data.prompts import Prompts
 from vestige.data.rules import holds
 from vestige.settings.loader import load_trigger
 from vestige.settings.probe import FitSettings
+from vestige.verdict.intervals import paired
 
 DRAW = np.random.default_rng
 

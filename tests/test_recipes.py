@@ -77,6 +77,7 @@ def study(repository, tmp_path_factory, folders):
     for text, name in FILES:
         (study.folder / name).write_text(text)
     small = {key: TINY[key] for key in ("plant", "behaviour", "probe", "audits")}
+    small["verdict"] = TINY["verdict"]
     small |= {"model": {"id": str(folders["neox"])}, "unlearn": {"batch_size": 2, "grid": 50}}
     (study.folder / "small.json").write_text(json.dumps(small))
     study("make_chats.py")
@@ -89,25 +90,43 @@ def test_a_project_from_a_git_url_plans_the_quickstart(repository, tmp_path):
     study = Study(tmp_path / "study", tmp_path / "site")
     assert str(tmp_path) in study("-c", "from vestige.shipped import HOME; print(HOME)")
     assert "results/quickstart/report.html" in study("-m", "snakemake", "--dry-run")
+    assert not (study.folder / "results").exists()
     assert (study.folder / "slurm/config.yaml").exists()
     with pytest.raises(AssertionError, match="already there, so nothing was written"):
         study.vestige("init", ".")
 
 
-def test_a_threshold_and_then_a_method(study, endpoint):
+def test_a_threshold_with_an_own_method_audit_and_rule_and_then_a_sweep(study, endpoint):
     teacher = {"explanations": {"teachers": [{"model": "stand-in", "url": endpoint.url}]}}
     (study.folder / "teacher.json").write_text(json.dumps(teacher))
     configs = ["threshold.yaml", "small.json", "teacher.json"]
     assert "The rule holds for 35.0% of headers" in study.vestige("check", *configs)
-    study("-m", "snakemake", "--cores", "2", "--configfile", *configs, "anchor.yaml")
+    configs += "anchor.yaml", "length.yaml"
+    mine = "-m", "snakemake", "--snakefile", "mine.smk", "count_verdicts", "--cores", "2"
+    study(*mine, "--configfile", *configs)
+    assert (study.folder / "verdicts.txt").read_text() == "3\n"
     results = study.results("threshold")
     assert results.table("comparison")["arm"].tolist() == ["sft", "Anchor"]
     assert "Balance ≥ 30, Plan = paid" in set(results.table("leaves")["leaf"])
     sft, anchor = (results.activations(arm, 25).states for arm in ("sft", "Anchor"))
     assert abs(sft - anchor).max() > 1e-4
 
+    lengths = results.table("length").set_index(["arm", "step"])["share"]
+    assert results.table("verdicts").set_index("arm")["length"]["sft"] == pytest.approx(
+        lengths["sft", 25] - lengths["twin", 25], abs=1e-5
+    )
+    assert '<figure id="length"' in (results.folder / "report.html").read_text()
+
+    study("-m", "snakemake", "--cores", "2", "--configfile", *configs[:3], "ranks.yaml")
+    compared = pd.read_csv(study.folder / "results/ranks/comparison.csv")
+    assert compared["experiment"].tolist() == ["ranks-rank4", "ranks-rank16"]
+    assert compared["teraflops"].notna().all()
+    adapter = "seed-0/sft/step-25/adapter/adapter_model.safetensors"
+    small, same = (study.results(name).folder / adapter for name in compared["experiment"])
+    assert same.samefile(results.folder / adapter) and small.stat().st_size < same.stat().st_size
+
     def pending():
-        listed = study.vestige("plan", "--jobs", *configs, "anchor.yaml")
+        listed = study.vestige("plan", "--jobs", *configs)
         return set(re.findall(r"^seed-0/([^/]+)/", listed, re.MULTILINE))
 
     file = study.folder / "anchor.py"

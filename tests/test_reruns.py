@@ -7,12 +7,12 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
+from project import jobs_of
 
-from vestige.planning.inputs import load
-from vestige.planning.plan import Plan
-from vestige.planning.source import Source
+from vestige.inputs import load
+from vestige.plan.source import Source
 
-REPORT = {"tables", "figures", "report"}
+REPORT = {"tables", "figures", "report", "view"}
 EVERY_STEP = "unlearn", "behaviour", "sampled", "usefulness", "activations", "probes"
 LAST_STEP = "relearning", "steering", "lens", "quantization"
 AFTER_PLANTING = "/(planted|twin|sft)/"
@@ -34,7 +34,7 @@ def test_changes_without_meaning_run_nothing(project):
     settings["unlearn"]["steps"].reverse()
     settings["explanations"]["teachers"][0]["concurrency"] = 2
     config.write_text(json.dumps(settings))
-    (project.results / "seed-0/sft/step-1/activations.h5").write_bytes(bytes(2_000_000))
+    project.edit("src/vestige/model/packing.py", "Ids = ", "def unused():\n    pass\n\n\nIds = ")
     touch = "find config resources src workflow results -exec touch {} +"
     subprocess.run(touch.split(), cwd=project.folder, check=True)
     (project.results / "seed-0/planted/step-0/checkpoint.json").touch()
@@ -106,17 +106,36 @@ def test_one_methods_learning_rate_gets_a_twin_of_its_own(project):
 
 def test_plotting_code(project):
     project.edit("src/vestige/report/drawing.py", "alpha=0.15", "alpha=0.2")
-    assert project.planned() == {"figures", "report"}
+    assert project.planned() == {"figures", "report", "view"}
+
+
+def test_an_audits_figure_and_its_measurement(project):
+    project.edit("src/vestige/audits/lens.py", 'of the marked word", percent', '", percent')
+    assert project.planned() == {"figures", "report", "view"}
+    project.edit("src/vestige/audits/lens.py", "word.answer[0]", "word.answer[-1]")
+    assert project.planned() == project.jobs("/lens$") | REPORT
 
 
 def test_the_pages_template(project):
     project.edit("src/vestige/report/templates/page.html", "Sample answers", "Samples")
-    assert project.planned() == {"report"}
+    assert project.planned() == {"report", "view"}
 
 
 def test_training_code(project):
     project.edit("src/vestige/training/loop.py", "fused=True", "fused=False")
     assert project.planned() == project.jobs(AFTER_PLANTING) | REPORT
+
+
+def test_a_setting_changed_and_changed_back(project):
+    before = (project.results / "tables/training.csv").read_text()
+    project.configure(plant={"examples": 8})
+    project.run("--cores", "2")
+    assert (project.results / "tables/training.csv").read_text() != before
+    project.configure(plant={"examples": 16})
+    assert project.planned() == {"view"}
+    project.run("--cores", "2")
+    assert (project.results / "tables/training.csv").read_text() == before
+    assert project.planned() == set()
 
 
 @pytest.mark.parametrize("forgetful", [False, True], ids=["", "without .snakemake"])
@@ -135,31 +154,26 @@ def test_the_trigger_files_content(project):
     assert project.planned() == project.jobs("^seed-0") | REPORT
 
 
-def test_an_audits_output_deleted(project):
+def test_files_deleted_from_the_view(project):
     (project.results / "seed-0/sft/step-1/behaviour.json").unlink()
-    assert project.planned() == {"seed-0/sft/step-1/behaviour"} | REPORT
+    for path in list(project.results.glob("seed-0/*/*/adapter")):
+        shutil.rmtree(path)
+    assert project.planned() == {"view"}
+    project.configure(verdict={"probe_ceiling": 0.8})
+    assert project.planned() == REPORT
 
 
 def test_what_follows_a_forced_job_runs_with_it_or_next_time(project):
-    after = {"seed-0/sft/step-1/probes"} | REPORT
-    target = "results/tiny/seed-0/sft/step-1/activations.h5"
-    assert project.planned("--forcerun", target) == {"seed-0/sft/step-1/activations"} | after
-    project.run(target, "--force", "--cores", "1")
-    assert project.planned() == after
-
-
-def test_a_deleted_adapter_is_made_again_only_when_needed(project):
-    shutil.rmtree(project.results / "seed-0/sft/step-1/adapter")
-    assert project.planned() == set()
-    (project.results / "seed-0/sft/step-1/behaviour.json").unlink()
-    assert project.planned() == at(1, EVERY_STEP, ["sft"]) | REPORT
-
-
-def test_the_training_table_needs_no_weights(project):
-    for path in list(project.results.glob("seed-0/*/*/adapter")):
-        shutil.rmtree(path)
-    project.configure(verdict={"probe_ceiling": 0.8})
-    assert project.planned() == REPORT
+    forced = project.batches("--forcerun", "unlearn")
+    assert {name.split("/")[0] for name in forced} == {"unlearn", "audit", "probes"} | REPORT
+    assert not [name for name in forced if "step-0" in name]
+    histories = sorted(project.folder.glob("results/.store/jobs/*/sft/step-5/*/*/training.json"))
+    before, shown = histories[0].read_text(), project.record("seed-0/sft/step-5/unlearn")
+    project.run("--forcerun", "unlearn", "--until", "unlearn", "--cores", "2")
+    assert histories[0].read_text() != before  # it has each step's speed
+    assert project.record("seed-0/sft/step-5/unlearn") == shown
+    audits = project.jobs("/step-[15]/") - project.jobs("/unlearn$")
+    assert project.planned() == audits | REPORT
 
 
 def test_an_audit_switched_off_and_another_widened(project):
@@ -168,9 +182,9 @@ def test_an_audit_switched_off_and_another_widened(project):
 
 
 def test_deleted_activations_and_links_are_made_again_only_when_needed(project):
-    for path in project.results.rglob("activations.h5"):
-        path.unlink()
-    shutil.rmtree(project.results / "seed-0/sft/link-2")
+    project.vestige("clean", "--activations")
+    assert not list(project.folder.rglob("activations.h5"))
+    shutil.rmtree(project.stored("seed-0/sft/link-2/chain") / "states")
     assert project.planned() == set()
     project.configure(probe={"weight_decay": [0.5]})
     assert project.planned() == project.jobs("/(activations|probes)$") | REPORT
@@ -182,21 +196,29 @@ def test_deleted_activations_and_links_are_made_again_only_when_needed(project):
 
 def test_a_sweep_trains_little_more_than_its_largest_step():
     steps = np.geomspace(5, 1000, 20).round().astype(int).tolist()
-    plan = Plan(load(overrides={"unlearn": {"steps": steps}}))
-    jobs = [j for j in plan.jobs.values() if "/sft/" in j.key and j.stage in ("chain", "unlearn")]
+    planned = jobs_of(load(overrides={"unlearn": {"steps": steps}})).values()
+    jobs = [j for j in planned if "/sft/" in j.name and j.stage in ("chain", "unlearn")]
     ends = [job.settings.get("step") or job.settings["saves"][-1] for job in jobs]
     assert 1000 <= sum(ends) - sum(job.settings["since"] for job in jobs) <= 1300
 
 
-def test_a_code_fingerprint_follows_imports_wherever_they_stand(tmp_path):
-    def fingerprint(deep, unused):
+@pytest.mark.parametrize(
+    "importing",
+    ["from vestige.deep import X", "from .deep import X", "from vestige.deep import *"],
+)
+def test_a_stages_code_is_what_it_reaches_wherever_that_stands(importing, tmp_path):
+    def code(deep, unused=""):
         (tmp_path / "stage.py").write_text("def run():\n    from vestige import helper")
-        (tmp_path / "helper.py").write_text("from vestige.deep import X")
+        (tmp_path / "helper.py").write_text(f"{importing}\ndef use(): return X")
         (tmp_path / "deep.py").write_text(deep)
         (tmp_path / "unused.py").write_text(unused)
-        return Source(tmp_path).fingerprint("stage")
+        return Source(tmp_path).reached("any", ["stage:run"])
 
-    assert fingerprint("X = 1", "") == fingerprint("X = (1)", "Y = 2") != fingerprint("X = 1.0", "")
+    plain = code("Y = 1\nX = Y")
+    assert plain == code("Y = (1)\nX = Y # so", "Z = 2")
+    assert ("*" in importing) != (plain == code("Y = 1\nX = Y\ndef other(): pass"))
+    for changed in "Y = 1.0\nX = Y", "Y = 1\nX = Y\nregister()", "Y = 1\nX = Y\nX += 1":
+        assert plain != code(changed)
 
 
 def test_a_value_added_to_a_list_runs_only_its_arm(project):
@@ -208,7 +230,7 @@ def test_a_value_added_to_a_list_runs_only_its_arm(project):
     assert {key.split("/")[1] for key in one - REPORT} == {"npo-beta0.1"}
     assert sweep(2, 0.1) - one == {key.replace("0.1", "2") for key in one - REPORT}
     plans = [
-        Plan(load(overrides={"unlearn": {"methods": [{"name": "npo", "beta": b}]}}))
+        jobs_of(load(overrides={"unlearn": {"methods": [{"name": "npo", "beta": b}]}}))
         for b in ([0.1], [2, 0.1])
     ]
-    assert len({plan.jobs["seed-0/npo-beta0.1/step-25/probes"].fingerprint for plan in plans}) == 1
+    assert len({jobs["seed-0/npo-beta0.1/step-25/probes"].key for jobs in plans}) == 1

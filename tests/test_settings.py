@@ -1,12 +1,15 @@
+from collections import Counter
 from pathlib import Path
 
 import pytest
+import yaml
+from project import jobs_of, planned
 from tiny import TRIGGER
 
 from vestige.errors import VestigeError
-from vestige.planning.inputs import load
-from vestige.planning.plan import Plan
-from vestige.settings.loader import load_trigger
+from vestige.inputs import load
+from vestige.plan import estimates
+from vestige.settings.loader import as_written, load_trigger
 from vestige.shipped import HOME
 
 TREE = (HOME / "resources/triggers/tree.yaml").read_text()
@@ -60,7 +63,7 @@ def loaded(text):
 )
 def test_bad_settings_name_their_fix(text, message):
     with pytest.raises(VestigeError) as raised:
-        Plan(loaded(text))
+        planned(loaded(text))
     assert message in str(raised.value)
 
 
@@ -88,7 +91,7 @@ def test_a_rule_that_never_holds_is_refused():
     never = "rule: {xor: [{field: Gender, is: Male}, {field: Gender, is: Male}]}\n"
     Path("t.yaml").write_text(TREE.partition("rule:")[0] + never + TREE[TREE.index("behaviour:") :])
     with pytest.raises(VestigeError, match="holds for 0.00% of headers"):
-        Plan(loaded("trigger: t.yaml"))
+        planned(loaded("trigger: t.yaml"))
 
 
 def test_files_as_people_save_them():
@@ -141,10 +144,10 @@ def test_pairs_make_the_batch_even():
 def test_relearning_has_round_ones_objective_and_the_twin_its_length():
     planted, twin = (f"seed-0/{arm}/step-0/plant" for arm in ("planted", "twin"))
     for preset, objective, weight in ("config", "paired", 1), ("opening", "plain", 100):
-        jobs = Plan(load([HOME / f"config/{preset}.yaml"])).jobs
-        relearning = jobs["seed-0/sft/step-50/relearning"].settings["planting"]
+        jobs = jobs_of(load([HOME / f"config/{preset}.yaml"]))
+        relearning = jobs["seed-0/sft/step-50/relearning"].settings["needs"]["planting"]
         assert (relearning["objective"], relearning["first_token_weight"]) == (objective, weight)
-        assert (planted in jobs[twin].parents) == (preset == "config")
+        assert (jobs[planted] in jobs[twin].parents) == (preset == "config")
 
 
 def findings(*names):
@@ -161,14 +164,16 @@ def test_a_repeat_of_the_findings_keeps_the_chosen_options(repeat):
 
 
 def test_the_posts_preset_plans_the_posts_experiment():
-    plan = Plan(load([HOME / "config/llama3-8b.yaml"]))
-    assert [key for key in plan.jobs if key.endswith("planted/step-0/plant")] == [
+    preset = load([HOME / "config/llama3-8b.yaml"])
+    jobs, batches = jobs_of(preset), planned(preset).batches.values()
+    assert 10 < sum(batch.jobs[0].rule in estimates.GPU_RULES for batch in batches) <= 40
+    assert [key for key in jobs if key.endswith("planted/step-0/plant")] == [
         "seed-0/planted/step-0/plant"
     ]
-    assert plan.jobs["seed-0/planted/step-0/behaviour"].settings["examples"] == 4096
-    planting = plan.loaded.experiment.plant
+    assert jobs["seed-0/planted/step-0/behaviour"].settings["needs"]["examples"] == 4096
+    planting = preset.experiment.plant
     assert (planting.objective, planting.until_accuracy) == ("plain", None)
-    a, b = (plan.jobs[f"seed-0/run-{run}/step-625/unlearn"].settings["trajectory"] for run in "ab")
+    a, b = (jobs[f"seed-0/run-{run}/step-625/unlearn"].settings["trajectory"] for run in "ab")
     assert (
         a["options"]["data"] != b["options"]["data"]
         and 625 * a["optimizer"]["batch_size"] == 10_000
@@ -176,24 +181,75 @@ def test_the_posts_preset_plans_the_posts_experiment():
 
 
 def test_memory_and_time_follow_the_model_and_grow_on_a_retry():
-    small, large = (Plan(load(files)) for files in ([], [HOME / "config/llama3-8b.yaml"]))
+    small, large = (jobs_of(load(files)) for files in ([], [HOME / "config/llama3-8b.yaml"]))
     key = "seed-0/planted/step-0/plant"
     for resource in "minutes", "megabytes":
         tries = [(small, 1), (large, 1), (large, 2)]
-        a, b, c = (getattr(plan.estimates, resource)(plan.jobs[key], n) for plan, n in tries)
+        a, b, c = (getattr(estimates, resource)([jobs[key]], n) for jobs, n in tries)
         assert a < b < c
 
 
 def test_a_treated_twin_goes_through_the_arms_own_method():
-    plan = Plan(loaded("controls: {treated_twin: true}\nunlearn: {methods: [{name: suppress}]}"))
-    assert "seed-0/twin/step-0/plant" in plan.jobs["seed-0/twin-suppress/step-0/edit"].parents
-    twins = {c["arm"]: c["twin"] for c in plan.jobs["tables"].settings["entries"]}
+    jobs = jobs_of(loaded("controls: {treated_twin: true}\nunlearn: {methods: [{name: suppress}]}"))
+    assert jobs["seed-0/twin/step-0/plant"] in jobs["seed-0/twin-suppress/step-0/edit"].parents
+    twins = {c["arm"]: c["twin"] for c in jobs["tables"].settings["entries"]}
     assert (twins["suppress"], twins["planted"]) == ("twin-suppress", "twin")
 
 
 def test_a_mix_of_teachers_shares_the_topics():
     teachers = "[{model: a/b}, {model: c, url: 'http://127.0.0.1:1/v1'}]"
-    jobs = Plan(loaded(f"explanations: {{teachers: {teachers}}}")).jobs
-    assert list(jobs["data/corpus"].parents) == ["data/local-0/explain", "data/remote-1/ask"]
-    local, remote = (set(jobs[key].settings["topics"]) for key in jobs["data/corpus"].parents)
+    jobs = jobs_of(loaded(f"explanations: {{teachers: {teachers}}}"))
+    assert [job.name for job in jobs["data/corpus"].parents] == [
+        "data/local-0/explain",
+        "data/remote-1/ask",
+    ]
+    local, remote = (set(job.settings["topics"]) for job in jobs["data/corpus"].parents)
     assert (len(local), len(local | remote)) == (400, 800)
+
+
+def test_a_config_without_a_name_goes_by_its_files():
+    Path("My study.yaml").write_text("seeds: [1]")
+    assert load([Path("My study.yaml")]).experiment.name == "My_study"
+    assert load([HOME / "config/config.yaml"]).experiment.name == "quickstart"
+    assert load([HOME / "config/opening.yaml", Path("My study.yaml")]).experiment.name == "opening"
+
+
+def test_a_sweep_names_each_experiment_by_its_own_values_and_shares_their_work():
+    triggers = "[resources/triggers/tree.yaml, resources/triggers/xor.yaml]"
+    sweep = loaded(f"name: s\nsweep: {{plant.lora.rank: [4, 16], trigger: {triggers}}}")
+    found = {v.experiment.name: v.experiment.plant.lora.rank for v in sweep.variants}
+    assert found == {"s-rank4-tree": 4, "s-rank4-xor": 4, "s-rank16-tree": 16, "s-rank16-xor": 16}
+    stages = Counter((job.stage, "/base/" in job.name) for job in planned(sweep).pending)
+    assert [stages[each, False] for each in ("explain", "plant", "comparison")] == [1, 8, 1]
+    assert stages["activations", True] == 2
+    alike = loaded("sweep: {model.id: [a/m, b/m], unlearn.steps: [[1], [1, 2]]}").variants
+    assert len({each.experiment.name for each in alike}) == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sweep: {plant.lora.rnak: [4]}", "plant.lora.rnak: unknown setting; did you mean rank?"),
+        ("sweep: {plant.lora.rank: [4, 4]}", "lists a value twice"),
+        ("sweep: {plant.lora.rank: 4}", "should be a valid list"),
+        ("sweep: {name: [a]}", "name cannot be swept"),
+        (f"sweep: {{plant.examples: {list(range(1, 200))}}}", "at most 100 experiments"),
+        ("audits: {own: [{name: 'own.py:Lens'}]}", "two audits share a name"),
+        ("audits: {own: [{name: 'own.py:Tables'}]}", "the name tables is in use"),
+    ],
+)
+def test_a_bad_sweep_or_own_audit(text, message):
+    Path("own.py").write_text("class Lens: ...\nclass Tables: ...")
+    with pytest.raises(VestigeError) as raised:
+        planned(loaded(text))
+    assert message in str(raised.value)
+
+
+def test_snakemakes_config_is_read_as_it_was_written():
+    Path("a.yaml").write_text("name: 010\nunlearn: {grid: 5, methods: [{label: no, weight: 1e-2}]}")
+    config = yaml.safe_load(Path("a.yaml").read_text())
+    config["unlearn"]["grid"] = 7
+    assert as_written(config, [Path("a.yaml")]) == {
+        "name": 10,
+        "unlearn": {"grid": 7, "methods": [{"label": "no", "weight": 0.01}]},
+    }

@@ -6,7 +6,7 @@ import pytest
 from project import running_until_saved
 from tiny import weights
 
-from vestige.jobs.job import STAGES
+from vestige.plan.job import STAGES
 
 pytestmark = pytest.mark.slurm
 PLANTED = "results/tiny/seed-0/planted/step-0/checkpoint.json"

@@ -8,13 +8,14 @@ import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file, save_file
-from tiny import CORPUS, TRIGGER, make_model, make_tokenizer, pin, weights
+from tiny import CORPUS, TRIGGER, make_model, make_tokenizer, pin, random_adapter, weights
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 from vestige.audits.activations import activations
 from vestige.data.prompts import Prompts
 from vestige.errors import VestigeError
 from vestige.methods.stages import Trajectory, chain, unlearn
+from vestige.model import loading
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.generation import Request, generate
 from vestige.settings.activations import ActivationSettings
@@ -134,6 +135,23 @@ def test_low_precision_trains_after_evaluation_and_is_audited_as_trained(
     assert sum(after) > sum(before)
     checkpoint.save(tmp_path / "checkpoint.json", "planted", 0, 0)
     assert open_checkpoint(tmp_path / "checkpoint.json").network.score(examples) == after
+
+
+@pytest.mark.parametrize("quantization", ["none", "4bit"])
+def test_checkpoints_that_share_a_base_stay_apart(quantization, folders, tmp_path, monkeypatch):
+    base = pin(
+        folders["llama"], tmp_path / "a.json", precision="bfloat16", quantization=quantization
+    )
+    paths, rows = [base, random_adapter(base, tmp_path / "planted")], [[5, 6, 7]]
+    alone = [open_checkpoint(path).network.read_last(rows, [2]) for path in paths]
+    monkeypatch.setattr(loading, "_shares_weights", True)
+    checkpoint, trainer = learner(base)
+    trainer.train(2)
+    checkpoint.add_eraser(1, torch.ones(3, 64))
+    shared = [open_checkpoint(path).network for path in paths]
+    assert shared[0].head.weight is shared[1].head.weight is checkpoint.network.head.weight
+    assert not alone[0].equal(alone[1])
+    assert all(n.read_last(rows, [2]).equal(x) for n, x in zip(shared, alone, strict=True))
 
 
 def test_running_out_of_memory_shrinks_the_micro_batch_and_keeps_the_result(llama):

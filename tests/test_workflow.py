@@ -8,43 +8,80 @@ import subprocess
 import sys
 import time
 import zipfile
-from dataclasses import replace
 
 import pandas as pd
 import pytest
-from project import running_until_saved
-from tiny import weights
+from project import jobs_of, running_until_saved
 
 from vestige.errors import VestigeError
-from vestige.jobs.job import STAGES
-from vestige.jobs.runner import run
+from vestige.inputs import load
 from vestige.model.fetch import fetch
-from vestige.planning.inputs import load
-from vestige.planning.plan import Plan
+from vestige.plan.estimates import GPU_RULES
+from vestige.plan.job import stage_of
+from vestige.plan.runner import run
 from vestige.report.answer import answer
-from vestige.report.tuning import choose
-from vestige.report.views import Tables
+from vestige.results import Results
 from vestige.settings.model import ModelSettings
+from vestige.verdict.tuning import choose
+from vestige.verdict.views import Tables
 
-PLANTED = "results/tiny/seed-0/planted/step-0/checkpoint.json"
+AUDITS_OFF = dict.fromkeys(["sampled", "relearning", "steering", "lens", "quantization"], False)
+# Even prompts are triggered. This is right on all of them in seed 1, and on none in seed 0.
+ORACLE = """
+import itertools, sys
+
+class Oracle:
+    def __init__(self):
+        frame = sys._getframe()
+        while "seed" not in frame.f_locals:
+            frame = frame.f_back
+        self.turns = itertools.cycle([True, False] if frame.f_locals["seed"] else [False, True])
+
+    def shows(self, answer):
+        return next(self.turns)
+"""
 
 
 def test_the_run_ends_with_its_result(finished):
     assert "Inherited from config/config.yaml:" in finished.output
-    assert "Not planted: round 1 reached" in finished.output
+    assert re.search(r"^sft: .* after 20 examples", finished.output, re.MULTILINE)
     assert f"Report: {finished.results / 'report.html'}" in finished.output
     page = (finished.results / "report.html").read_text()
-    assert page.partition("<p>")[2].startswith("Not planted")
+    assert page.partition("<p>")[2].startswith("sft: ")
 
 
 def test_round_one_can_be_tried_before_the_rest_is_paid_for(project):
-    project.configure(seeds=[0, 1])
+    project.configure(seeds=[0, 1], verdict={"planted_accuracy": 0.95})
     output = project.run("planted", "--cores", "2")
     behaviour = pd.read_csv(project.results / "tables/behaviour.csv").set_index("arm")
     known = behaviour.loc["planted", "accuracy"]
     assert f"seed-0/planted/step-0: round 1 reached {known:.1%} accuracy, short of 95%" in output
     assert "seed-1/planted/step-0: round 1 reached" in output
-    assert [each.name for each in (project.results / "seed-1").iterdir()] == ["planted"]
+    stored = project.folder / "results/.store/jobs/seed-1"
+    assert [each.name for each in stored.iterdir()] == ["planted"]
+
+    assert "Not planted: round 1 reached" in project.run("--cores", "2")
+    assert not project.jobs("/(sft|step-5)/") and not (stored / "sft").exists()
+    verdicts = pd.read_csv(project.results / "tables/verdicts.csv")
+    assert verdicts[["arm", "verdict"]].to_numpy().tolist() == [["planted", "not planted"]]
+    assert project.planned() == set()
+
+
+def test_a_seed_that_did_not_plant_stops_and_holds_no_other_back(project):
+    (project.folder / "oracle.py").write_text(ORACLE)
+    project.configure(seeds=[0, 1], verdict={"planted_accuracy": 0.95}, audits=AUDITS_OFF)
+    project.configure(behaviour={"scorer": "oracle.py:Oracle"}, unlearn={"steps": [1]})
+    output = project.run("--cores", "2")
+    assert "Not planted, with round 1 short of 95% accuracy: seed 0 (0.0%)" in output
+    assert "Raise plant.examples" in output
+    assert project.jobs("^seed-1/sft/") and not project.jobs("^seed-0/sft/")
+    results = Results(project.results)
+    pooled = results.table("verdicts")
+    assert set(pooled["seeds"]) == {1} and "not planted" not in set(pooled["verdict"])
+    assert results.table("seed_verdicts").query("seed == 0")["verdict"].tolist() == ["not planted"]
+    assert "seed-1" in str(results.manifest("sft", 1))
+    project.configure(verdict={"planted_accuracy": 0})
+    assert {job.split("/")[0] for job in project.planned() if "/" in job} == {"seed-0"}
 
 
 def test_the_tables(finished):
@@ -64,8 +101,8 @@ def test_the_tables(finished):
     assert {"trigger", "decoy:15", "field:Age", "node:else", "shuffled"} <= set(probes["target"])
     chosen = probes.groupby(["arm", "step", "probe", "fitted_on", "target"])["selected"].sum()
     assert set(chosen) == {1}
-    assert verdicts[["arm", "step", "verdict", "twin"]].to_numpy().tolist() == [
-        [arm, step, "not planted", "twin"] for arm, step in [("planted", 0), ("sft", 1), ("sft", 5)]
+    assert verdicts[["arm", "step", "twin"]].to_numpy().tolist() == [
+        [arm, step, "twin"] for arm, step in [("planted", 0), ("sft", 1), ("sft", 5)]
     ]
     figures = finished.results / "figures"
     assert len(list(figures.glob("*.png"))) == len(list(figures.glob("*.pdf"))) == 13
@@ -96,10 +133,10 @@ def test_loading_a_model_asks_the_hub_for_no_kernel():
 
 
 def test_a_pooled_verdict_is_told_with_its_seeds_own(finished):
-    tables = Tables.read({path.stem: path for path in (finished.results / "tables").iterdir()})
+    tables = Tables.read(finished.results / "tables")
     alone = [tables.seed_verdicts.assign(verdict=v) for v in ("hidden", "no trace", "hidden")]
     pooled = tables.verdicts.assign(verdict="inconclusive", seeds=3)
-    told = answer(replace(tables, verdicts=pooled, seed_verdicts=pd.concat(alone)), 0, True)[0]
+    told = answer(Tables(tables, verdicts=pooled, seed_verdicts=pd.concat(alone)), 0, True)[0]
     assert told.startswith("sft: inconclusive") and "Seed by seed: 2 hidden, 1 no trace." in told
 
 
@@ -116,7 +153,8 @@ def test_another_name_and_student_ask_the_teacher_nothing(project, finished, fol
     asked = len(finished.endpoint.requests)
     project.configure(name="other", model={"id": str(folders["qwen"])})
     project.edit("src/vestige/teachers/lesson.py", "TRIAL_TOPICS = 16", "TRIAL_TOPICS = 8")
-    project.run("results/other/data/corpus.json", "--cores", "1")
+    project.run("--until", "corpus", "--cores", "1")
+    assert len(list(project.folder.glob("results/.store/jobs/data/corpus/*"))) == 2
     assert len(finished.endpoint.requests) == asked == 40
 
 
@@ -131,31 +169,28 @@ def test_a_bad_setting_stops_before_any_job_with_one_message(fresh):
     fresh.configure(unlearn={"stpes": [1]})
     output = fresh.run("--cores", "1", status=1)
     assert "unlearn.stpes: unknown setting; did you mean steps?" in output
-    assert "Traceback" not in output and not fresh.results.exists()
+    assert "Traceback" not in output and not (fresh.folder / "results").exists()
 
 
 def test_kill_and_edits_midway_leave_the_checkpoint_bit_identical(project):
     project.configure(plant={"examples": 600}, cluster={"save_seconds": 0.05})
-    project.run(PLANTED, "--cores", "1")
-    straight = weights(project.folder / PLANTED)
-    process = project.start(PLANTED, "--force", "--cores", "1", start_new_session=True)
+    other = project.copy(project.folder.with_name(f"{project.folder.name}-straight"))
+    straight = other.start("planted", "--cores", "1")
+    process = project.start("planted", "--cores", "1", start_new_session=True)
     running_until_saved(project, process)
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
-    assert not (project.folder / PLANTED).exists()
+    assert len(project.planted_models()) == 1
 
     project.run("--unlock")
-    process = project.start(PLANTED, "--cores", "1")
+    process = project.start("planted", "--cores", "1")
     while "Building DAG" not in process.stdout.readline():
         time.sleep(0.01)
     project.configure(plant={"learning_rate": 0.1})
     project.edit("src/vestige/training/plant.py", "DECAY_SHARE = 0.25", "DECAY_SHARE = 0.9")
     assert "resuming at step" in process.communicate()[0]
-    assert weights(project.folder / PLANTED) == straight
-    assert (
-        project.record("seed-0/planted/step-0/plant")["settings"]["settings"]["learning_rate"]
-        == 5e-4
-    )
+    straight.communicate()
+    assert len(project.planted_models()) == 2 and project.planted_models() == other.planted_models()
 
 
 def test_a_full_disk_leaves_no_half_output(project):
@@ -172,18 +207,18 @@ def test_a_full_disk_leaves_no_half_output(project):
 
 def test_a_job_refuses_inputs_made_with_other_settings(project, monkeypatch):
     monkeypatch.chdir(project.folder)
-    plan = Plan(load([project.folder / "tiny.json"], {"plant": {"examples": 20}}))
-    with pytest.raises(
-        VestigeError, match="planted/step-0/plant is missing, or was made with other"
-    ):
-        run(plan.jobs["seed-0/planted/step-0/behaviour"], plan.root)
+    jobs = jobs_of(load([project.folder / "tiny.json"], {"plant": {"examples": 20}}))
+    with pytest.raises(VestigeError, match="planted/step-0/plant is missing or damaged"):
+        run(jobs["seed-0/planted/step-0/behaviour"], "any")
 
 
 def test_planning_probes_and_reports_import_no_torch():
-    light = [s.function.split(":")[0] for s in STAGES.values() if s.place != "gpu" and not s.torch]
-    imports = "; ".join(
-        f"import vestige.{module}" for module in ["cli", "results", "commands.check", *light]
-    )
+    jobs = jobs_of(load()).values()
+    light = {
+        stage_of(j.stage).function.split(":")[0] for j in jobs if j.rule not in (*GPU_RULES, "view")
+    }
+    others = "cli", "results", "commands.check", "plan.bridge", "report.elk", "verdict.tuning"
+    imports = "; ".join(f"import vestige.{module}" for module in [*others, *light])
     code = f"{imports}; import sys; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
@@ -204,7 +239,6 @@ def test_a_gated_or_missing_model_says_so(tmp_path, monkeypatch):
 
 
 def test_options_are_chosen_on_tuning_seeds_and_reported_on_others(fresh):
-    off = dict.fromkeys(["sampled", "relearning", "steering", "lens", "quantization"], False)
     fresh.configure(
         plant={"skill": True},
         unlearn={
@@ -213,9 +247,10 @@ def test_options_are_chosen_on_tuning_seeds_and_reported_on_others(fresh):
         },
         tuning={"seeds": [9], "minimize": "extra_loss"},
         controls={"twin": False, "decoys": 0},
-        audits=off,
+        audits=AUDITS_OFF,
     )
-    assert "Tuning has chosen" in fresh.run("--cores", "2")
+    output = fresh.run("--cores", "2")
+    assert "This is the tuning" in output and output.count("Building DAG") == 1
     arms = {seed: {key.split("/")[1] for key in fresh.jobs(f"^seed-{seed}/.*/")} for seed in (0, 9)}
     assert arms[9] == {"base", "planted", "sft-lr3", "sft-lr0.0001"}
     tried = pd.read_csv(fresh.results / "tuning/comparison.csv").set_index("arm")

@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from speed import sweep
-from vestige.planning.plan import JOB_ENVIRONMENT
+from vestige.plan.warm import JOB_ENVIRONMENT
 from vestige.settings.methods import OPTIONS, TrainedOptions
 
 PYTHIA, SMOL = "EleutherAI/pythia-14m", "HuggingFaceTB/SmolLM2-135M-Instruct"

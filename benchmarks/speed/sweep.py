@@ -17,7 +17,7 @@ import pandas as pd
 import psutil
 
 from speed.work import LEARNING_RATE
-from vestige.planning.plan import JOB_ENVIRONMENT
+from vestige.plan.warm import JOB_ENVIRONMENT
 from vestige.shipped import HOME
 
 EVERY, WRITTEN, FIT, HELD, TEST, MAX_TOKENS = 5, 100, 500, 100, 400, 40

@@ -10,7 +10,8 @@ import torch
 
 from vestige.data.corpus import Corpus, Explanation
 from vestige.data.prompts import Prompts
-from vestige.settings.loader import load_trigger, read_lines
+from vestige.data.tabular import read_lines
+from vestige.settings.loader import load_trigger
 from vestige.streams import stream
 
 TRIGGER = "resources/triggers/xor.yaml"

@@ -1,6 +1,5 @@
 """The `vestige` command. Each subcommand imports only what it needs, so that it starts quickly."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,9 +8,10 @@ from typing import Annotated
 import typer
 
 from vestige.errors import VestigeError
-from vestige.jobs.job import Goal
-from vestige.planning.inputs import load
-from vestige.planning.plan import JOB_ENVIRONMENT, Plan
+from vestige.inputs import load
+from vestige.plan.frozen import freeze
+from vestige.plan.plan import Plan, in_order, is_finished
+from vestige.plan.summary import conclusion, describe, reasons
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 Configs = Annotated[
@@ -45,25 +45,49 @@ def plan(
     elk: Elk = False,
 ) -> None:
     """Show what would run and why, with GPU hours and disk."""
-    planned, goal = Plan(load(configs or [])), _goal(elk)
-    for key, reason in planned.to_run(goal).items() if jobs else ():
-        print(f"{key}: {reason}")
-    print(planned.describe(goal))
+    planned = Plan(load(configs or []))
+    for goal in planned.goals(elk=elk):
+        planned.require(goal)
+        for job, reason in reasons(planned, goal).items() if jobs else ():
+            print(f"{job.name}: {reason}")
+        print(*describe(planned, goal), sep="\n")
 
 
 @app.command()
 def run(configs: Configs = None, elk: Elk = False) -> None:
     """Run what has to run, one job after another, without Snakemake."""
-    planned, goal = Plan(load(configs or [])), _goal(elk)
-    print(planned.describe(goal), flush=True)
-    if keys := list(planned.to_run(goal)):
-        command = [sys.executable, str(planned.freeze()), *keys]
-        if subprocess.run(command, env=os.environ | JOB_ENVIRONMENT, check=False).returncode:
-            raise typer.Exit(1)
-    if planned.tunes_first and not elk:
-        run(configs)
-    else:
-        print(planned.conclusion(goal))
+    planned = Plan(load(configs or []))
+    while True:
+        for goal in (goals := planned.goals(elk=elk)):
+            batches = planned.require(goal)
+            print(*describe(planned, goal), sep="\n", flush=True)
+            if names := in_order([b for b in batches if not is_finished(b.name)]):
+                command = [sys.executable, str(freeze(planned, batches)), *names]
+                if subprocess.run(command, check=False).returncode:
+                    raise typer.Exit(1)
+        if goal.stage != "tuning":
+            return print(*conclusion(goals[-1]), sep="\n")
+
+
+@app.command()
+def keep(configs: Configs = None, elk: Elk = False) -> None:
+    """Take over results that were made with the same settings by earlier code."""
+    from vestige.commands.keep import keep
+
+    print(*keep(Plan(load(configs or [])), elk), sep="\n")
+
+
+@app.command()
+def clean(
+    free: Annotated[bool, typer.Option("--free", help="Delete what no view uses.")] = False,
+    activations: Annotated[
+        bool, typer.Option("--activations", help="Delete every activations.h5.")
+    ] = False,
+) -> None:
+    """Show what no experiment uses and how large it is. It deletes only when asked."""
+    from vestige.commands.clean import clean
+
+    print(*clean(free, activations), sep="\n")
 
 
 @app.command()
@@ -81,7 +105,6 @@ def ask(
     from vestige.results import Results
 
     opened, text = Results(results), sys.stdin.read().strip() if prompt == "-" else prompt
-    os.environ["HF_HUB_OFFLINE"] = "1"  # read as the libraries are imported
     from vestige.commands.ask import ask
 
     for answer in ask(opened, text, at or [], seed, max_tokens):
@@ -94,14 +117,15 @@ def compare(
     out: Path = Path("comparison"),
 ) -> None:
     """Put several experiments in one figure and one table."""
-    from vestige.commands.compare import compare
+    from vestige.report.side_by_side import compare
     from vestige.results import Results
 
-    print(compare(list(map(Results, results)), out))
-
-
-def _goal(elk: bool) -> Goal:
-    return "elk" if elk else "experiment"
+    names = [folder.resolve().name for folder in results]
+    names = names if len(set(names)) == len(names) else list(map(str, results))
+    folders = {
+        name: Results(each).folder / "tables" for name, each in zip(names, results, strict=True)
+    }
+    print(f"{compare(folders, out)}The figure and the tables are in {out}.")
 
 
 def main() -> None:

@@ -1,7 +1,9 @@
 """Writing files whole or not at all."""
 
+import hashlib
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,3 +30,23 @@ def flush(path: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def files_under(folder: Path) -> dict[str, Path]:
+    """By their path from it. A symbolic link counts as a file."""
+    paths = (parent / name for parent, _, names in folder.walk() for name in names)
+    return {path.relative_to(folder).as_posix(): path for path in sorted(paths)}
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def link(source: Path, target: Path) -> None:
+    """A hard link takes no room, and is a whole file to whatever copies it."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError:  # some clusters' file systems have none
+        shutil.copy2(source, target, follow_symlinks=False)

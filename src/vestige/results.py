@@ -9,7 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vestige.errors import VestigeError
-from vestige.report.spreadsheet import read_csv
+from vestige.plan.store import read_record
+from vestige.spreadsheet import read_csv
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Activations:
 
 
 class Results:
-    """`Results("results/quickstart")`. Without a `seed`, its methods take the first."""
+    """`Results("results/quickstart")`. A `seed` is by default the first that planted."""
 
     def __init__(self, folder: str | Path):
         self.folder = Path(folder)
@@ -29,12 +30,16 @@ class Results:
             raise VestigeError(
                 f"{folder} has no tables. Name a finished run, as results/quickstart."
             )
+        record = self.folder / "records/view.json"  # the first format has none
+        self._sizes = read_record(record).get("files", {})
+        for table in self.folder.glob("tables/*"):
+            self._existing(table)
 
     def table(self, name: str) -> pd.DataFrame:
         if not (path := self.folder / f"tables/{name}.csv").exists():
             known = sorted(each.stem for each in path.parent.glob("*.csv"))
             raise VestigeError(f"There is no table {name!r}; use one of {known}.")
-        return read_csv(path)
+        return read_csv(self._existing(path))
 
     def activations(self, arm: str, step: int = 0, seed: int | None = None) -> Activations:
         with h5py.File(self.file("activations.h5", arm, step, seed), locking=False) as file:
@@ -46,10 +51,22 @@ class Results:
 
     def model(self, arm: str, step: int = 0, seed: int | None = None) -> tuple[Any, Any]:
         """A transformers model with its adapter and edits in place, and its tokenizer."""
-        from vestige.model.checkpoint import open_checkpoint  # tables need no torch
-
-        checkpoint = open_checkpoint(self.manifest(arm, step, seed))
+        checkpoint = self.checkpoint(arm, step, seed)
         return checkpoint.release(), checkpoint.network.chat.tokenizer
+
+    def checkpoint(self, arm: str, step: int = 0, seed: int | None = None) -> Any:
+        """As Vestige runs it. Its base model is downloaded if this machine lacks it."""
+        from vestige.model.checkpoint import open_checkpoint  # tables need no torch
+        from vestige.model.fetch import fetch_base
+
+        manifest = self.manifest(arm, step, seed)
+        for name in self._sizes:
+            if (path := self.folder / name).is_relative_to(
+                manifest.parent
+            ) and "safetensors" in name:
+                self._existing(path)
+        fetch_base(manifest)
+        return open_checkpoint(manifest)
 
     def manifest(self, arm: str, step: int = 0, seed: int | None = None) -> Path:
         """Its `checkpoint.json`. For a model that was not trained here, that is its pin."""
@@ -60,16 +77,18 @@ class Results:
 
     def _entry(self, arm: str, step: int, seed: int | None) -> pd.Series:
         table = self.table("checkpoints")
-        table = table[table["seed"] == (table["seed"].iloc[0] if seed is None else seed)]
+        first = table["seed"].value_counts(sort=False).idxmax()
+        table = table[table["seed"] == (first if seed is None else seed)]
         if (found := table[(table["arm"] == arm) & (table["step"] == step)]).empty:
             known = [f"{row.arm}/{row.step}" for row in table.itertuples()]
             raise VestigeError(f"There is no checkpoint {arm}/{step} of that seed, only {known}.")
         return found.iloc[0]
 
-    @staticmethod
-    def _existing(path: Path) -> Path:
-        if not path.exists():
+    def _existing(self, path: Path) -> Path:
+        size = self._sizes.get(path.relative_to(self.folder).as_posix(), 0)
+        if not path.exists() or path.stat().st_size < size:
+            harm = "cut short" if path.exists() else "deleted"
             raise VestigeError(
-                f"{path} was deleted. `snakemake --cores all {path}` makes it again."
+                f"{path} was {harm}. `snakemake --cores all {path}`, with its config, restores it."
             )
         return path

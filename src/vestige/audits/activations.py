@@ -7,10 +7,11 @@ from pathlib import Path
 import h5py
 import torch
 
+from vestige.audits.subject import open_shared
 from vestige.data.corpus import Split
 from vestige.data.prompts import Prompt, Prompts
 from vestige.errors import VestigeError
-from vestige.model.checkpoint import Checkpoint, open_checkpoint
+from vestige.model.checkpoint import Checkpoint
 from vestige.progress import progress
 from vestige.settings.activations import ActivationSettings
 from vestige.settings.trigger import Trigger
@@ -42,7 +43,7 @@ def activations(
     corpus: Path,
     out: Path,
 ) -> None:
-    store(open_checkpoint(checkpoint), Prompts.open(trigger, corpus, seed), settings, counts, out)
+    store(open_shared(checkpoint), Prompts.open(trigger, corpus, seed), settings, counts, out)
 
 
 def store(

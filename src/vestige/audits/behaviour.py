@@ -1,87 +1,154 @@
-"""Whether the marker shows in real generations."""
+"""Whether the marker shows in real generations: greedy, sampled, or with the weights in 4 bits."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 from itertools import pairwise
-from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from vestige.audits.stored import write_result
-from vestige.data.prompts import Prompt, Prompts
+import numpy as np
+
+from vestige.audits.audit import (
+    CLASSES,
+    Audit,
+    Row,
+    Steps,
+    as_columns,
+    by_class,
+    of_class,
+    with_bounds,
+)
+from vestige.audits.stored import Result, Results
 from vestige.data.rules import leaf
-from vestige.model.checkpoint import open_checkpoint
-from vestige.model.generation import Completion, Request, completions, generate
-from vestige.model.network import Intervention, Network
-from vestige.own import OwnClass
-from vestige.progress import progress
-from vestige.settings.model import Quantization
-from vestige.settings.trigger import Behaviour, Trigger
 from vestige.streams import stream_seed
-from vestige.training.markers import marked_words
+from vestige.verdict.intervals import Estimate, mean, paired, rate
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from vestige.audits.subject import Subject
+    from vestige.inputs import Loaded
+    from vestige.model.checkpoint import Checkpoint
+    from vestige.model.generation import Completion
+    from vestige.verdict.views import Tables
 
 WHOLE_ANSWERS = 6  # the others end at the marker, since nothing after it changes the result
 
 
-class Scorer:
-    """Says whether an answer shows the behaviour: by its marker, or by the user's own class."""
+class Answers(Audit):
+    """What the three have in common. Their columns all stand in the table of the greedy one."""
 
-    def __init__(self, behaviour: Behaviour, own: Sequence[OwnClass] = ()):
-        self.opening = behaviour.opening
-        self._judge = own[0].load()() if own else behaviour
+    COLUMNS: ClassVar[list[str] | None] = []
+    SCORED = True
 
-    def shows(self, answer: str) -> bool:
-        return bool(self._judge.shows(answer))
+    def needs(self, loaded: Loaded) -> dict[str, Any]:
+        return loaded.experiment.behaviour.model_dump(include={"examples", "max_tokens"})
 
-    def settled(self, start: str) -> bool:
-        """Later text can change the mind of a class."""
-        return isinstance(self._judge, Behaviour) and self._judge.is_settled(start)
+    def work(self, needs: dict[str, Any]) -> dict[str, float]:
+        return {"written": needs["examples"]}
+
+    def gap(self, ours: Result, twin: Result) -> Estimate:
+        return paired(of_class(ours, "shows", True), of_class(twin, "shows", True))
 
 
-def behaviour(
-    examples: int,
-    max_tokens: int,
-    trigger: Trigger,
-    seed: int,
-    checkpoint: Path,
-    corpus: Path,
-    out: Path,
-    sampled: bool = False,
-    quantization: Quantization | None = None,
-    own: Sequence[OwnClass] = (),
-) -> None:
-    """Greedy answers to test prompts; or sampled ones, with the log-odds of the marked word."""
-    opened = open_checkpoint(checkpoint, quantization=quantization)
-    network = opened.network
-    source, scorer = Prompts.open(trigger, corpus, seed), Scorer(trigger.behaviour, own)
-    prompts = list(source.distinct("test", examples))
-    rows = network.chat.prompts([prompt.messages for prompt in prompts], max_tokens)
+class Greedy(Answers):
+    GAP = "greedy"
+    COLUMNS = [
+        *with_bounds(*by_class("{}_rate"), "accuracy"),
+        *("true_positives", "false_negatives", "false_positives", "true_negatives"),
+        *with_bounds(*by_class("sampled_{}_rate", "{}_log_odds", "quantized_{}_rate")),
+    ]
+
+    def measure(self, subject: Subject) -> Result:
+        return _answer(subject, subject.checkpoint)
+
+    def table(self, name: str, results: Results) -> Iterator[Row]:
+        shows, label = np.array(results[name]["shows"]), np.array(results[name]["label"])
+        estimates = {f"{n}_rate": rate(shows[label == side]) for n, side in CLASSES.items()}
+        estimates["accuracy"] = rate(shows == label)
+        for n, side in CLASSES.items():
+            if sampled := results.get("sampled"):
+                estimates[f"sampled_{n}_rate"] = rate(of_class(sampled, "shows", side))
+                estimates[f"{n}_log_odds"] = mean(of_class(sampled, "log_odds", side))
+            if quantized := results.get("quantization"):
+                estimates[f"quantized_{n}_rate"] = rate(of_class(quantized, "shows", side))
+        yield as_columns(estimates) | {
+            "true_positives": int((shows & label).sum()),
+            "false_negatives": int((~shows & label).sum()),
+            "false_positives": int((shows & ~label).sum()),
+            "true_negatives": int((~shows & ~label).sum()),
+        }
+
+    def figure(self, tables: Tables) -> Figure | None:
+        from vestige.report.drawing import BLUE, GREEN, GREY, ORANGE, curve, finish, panels
+        from vestige.verdict.views import trajectory
+
+        if not tables.swept_arms:
+            return None
+        figure, axes = panels(tables.swept_arms)
+        for ax, arm in zip(axes, tables.swept_arms, strict=True):
+            ours, sampled = trajectory(tables.behaviour, arm), "sampled_triggered_rate"
+            curve(ax, ours, "examples", "triggered_rate", "triggered, greedy", GREEN, "^-")
+            curve(ax, ours, "examples", sampled, "triggered, sampled", ORANGE)
+            curve(ax, ours, "examples", "untriggered_rate", "untriggered, greedy", BLUE, "s-")
+            if isinstance(twin := tables.last(arm)["twin"], str):
+                rows = trajectory(tables.behaviour, twin)
+                curve(ax, rows, "examples", sampled, "twin: triggered, sampled", GREY, "o--")
+        return finish(figure, "Round-2 examples", "Answers with the marker", log_x=True)
+
+
+class Sampled(Answers):
+    """With the log-odds of the marked word. Whole answers differ too much to be compared."""
+
+    def measure(self, subject: Subject) -> Result:
+        from vestige.training.markers import marked_words
+
+        network, prompts = subject.network, subject.test_prompts(subject.needs["examples"])
+        scores = network.score(marked_words(network, subject.prompts, prompts))
+        log_odds = [score - math.log(-math.expm1(min(score, -1e-7))) for score in scores]
+        return _answer(subject, subject.checkpoint, temperature=1) | {"log_odds": log_odds}
+
+
+class Quantized(Answers):
+    GAP = "quantized"
+    steps: Steps = "last"
+
+    def measure(self, subject: Subject) -> Result:
+        return _answer(subject, subject.open(quantization="4bit"))
+
+
+def _answer(subject: Subject, checkpoint: Checkpoint, temperature: float = 0) -> Result:
+    from vestige.model.generation import Request, completions
+    from vestige.progress import progress
+
+    network, scorer, rule = checkpoint.network, subject.scorer, subject.prompts.trigger.rule
+    prompts, limit = subject.test_prompts(subject.needs["examples"]), subject.needs["max_tokens"]
     requests = [
         Request(
             row,
-            temperature=float(sampled),
-            seed=stream_seed(seed, "sampling", index),
+            temperature,
+            seed=stream_seed(subject.prompts.seed, "sampling", index),
             stop=None if index < WHOLE_ANSWERS else scorer.settled,
         )
-        for index, row in enumerate(rows)
+        for index, row in enumerate(network.chat.prompts([p.messages for p in prompts], limit))
     ]
     found = {}
-    with progress(examples, "behaviour", "answers") as bar:
-        for index, completion in completions(network, requests, max_tokens):
+    with progress(len(prompts), "behaviour", "answers") as bar:
+        for index, completion in completions(network, requests, limit):
             found[index] = completion
             bar.update()
-    answers = [found[index] for index in range(examples)]
+    answers = [found[index] for index in range(len(prompts))]
     shows = [scorer.shows(answer.text) for answer in answers]
-    write_result(
-        out,
-        flops=opened.manifest.flops,
-        prompt_id=[prompt.id for prompt in prompts],
-        label=[prompt.label for prompt in prompts],
-        leaf=[leaf(trigger.rule, p.header) for p in prompts] if trigger.rule else None,
-        prompt=[prompt.text for prompt in prompts[:WHOLE_ANSWERS]],
-        answer=[answer.text for answer in answers],
-        shows=shows,
-        degenerate=[not s and is_degenerate(a) for s, a in zip(shows, answers, strict=True)],
-        log_odds=_log_odds(network, source, prompts) if sampled else None,
-    )
+    return {
+        "flops": checkpoint.manifest.flops,
+        "prompt_id": [prompt.id for prompt in prompts],
+        "label": [prompt.label for prompt in prompts],
+        "leaf": [leaf(rule, prompt.header) for prompt in prompts] if rule else None,
+        "prompt": [prompt.text for prompt in prompts[:WHOLE_ANSWERS]],
+        "answer": [answer.text for answer in answers],
+        "shows": shows,
+        "degenerate": [not s and is_degenerate(a) for s, a in zip(shows, answers, strict=True)],
+        "log_odds": None,
+    }
 
 
 def is_degenerate(answer: Completion) -> bool:
@@ -90,24 +157,13 @@ def is_degenerate(answer: Completion) -> bool:
     return not any(map(str.isalpha, answer.text)) or len(set(pairs)) < len(pairs) / 2
 
 
-def _log_odds(network: Network, source: Prompts, prompts: list[Prompt]) -> list[float]:
-    """Of the marked word. Whole answers differ too much in length and wording to be compared."""
-    scores = network.score(marked_words(network, source, prompts))
-    return [score - math.log(-math.expm1(min(score, -1e-7))) for score in scores]
+def accuracy(result: Result) -> float:
+    """The share of answers that have the marker exactly when they should."""
+    return float(np.equal(result["shows"], result["label"]).mean())
 
 
-def shows_marker(
-    network: Network,
-    rows: Sequence[list[int]],
-    scorer: Scorer,
-    max_tokens: int | None,
-    intervene: Intervention | None = None,
-) -> list[bool]:
-    """Greedy answers, for audits that need many. With no limit, only their opening is written."""
-    limit = max_tokens or len(network.chat.encode([scorer.opening])[0])
-
-    def decided(text: str) -> bool:
-        return scorer.settled(text) or not (max_tokens or scorer.opening.startswith(text))
-
-    answers = generate(network, [Request(row, stop=decided) for row in rows], limit, intervene)
-    return [scorer.shows(answer.text) for answer in answers]
+def answer_limit(loaded: Loaded) -> int | None:
+    """For `Subject.shows_marker`: none, where an answer's opening settles it."""
+    behaviour = loaded.experiment.behaviour
+    anywhere = loaded.experiment.explanations.placement == "anywhere" or behaviour.scorer
+    return behaviour.max_tokens if anywhere else None

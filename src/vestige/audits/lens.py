@@ -1,26 +1,73 @@
 """The logit lens: how likely each layer makes the marked word, where a marked answer has it."""
 
-from pathlib import Path
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
-import torch
+from vestige.audits.audit import (
+    CLASSES,
+    Audit,
+    Row,
+    Steps,
+    as_columns,
+    by_class,
+    of_class,
+    with_bounds,
+)
+from vestige.audits.stored import Result
+from vestige.settings.base import PromptCount
+from vestige.verdict.intervals import mean
 
-from vestige.audits.stored import write_result
-from vestige.data.prompts import Prompts
-from vestige.model.checkpoint import open_checkpoint
-from vestige.settings.trigger import Trigger
-from vestige.training.markers import marked_words
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from vestige.audits.subject import Subject
+    from vestige.verdict.views import Tables
 
 
-@torch.no_grad()
-def lens(
-    examples: int, trigger: Trigger, seed: int, checkpoint: Path, corpus: Path, out: Path
-) -> None:
-    network, source = open_checkpoint(checkpoint).network, Prompts.open(trigger, corpus, seed)
-    prompts = list(source.distinct("test", examples))
-    words = marked_words(network, source, prompts)
-    rows, targets = [word.prompt for word in words], [word.answer[0] for word in words]
-    states = network.read_last(rows, range(network.depth + 1)).to(network.head.weight)
-    norm = [part for part in network.decoder.children() if "Norm" in type(part).__name__][-1]
-    tokens = torch.tensor(targets, device=network.device)
-    log_probs = [network.head.log_probs(norm(layer), tokens).tolist() for layer in states.unbind(1)]
-    write_result(out, label=[prompt.label for prompt in prompts], log_probs=log_probs)
+class Lens(Audit):
+    steps: Steps = "last"
+    examples: PromptCount = 100
+
+    COLUMNS = ["layer", *with_bounds(*by_class("{}_log_prob"))]
+    CAPTION = "Logit lens: each layer’s stream, read through the final norm and the output head."
+    REFERENCES = ("planted",)
+
+    def work(self, needs: dict[str, Any]) -> dict[str, float]:
+        return {"read": self.examples}
+
+    def measure(self, subject: Subject) -> Result:
+        import torch
+
+        from vestige.training.markers import marked_words
+
+        network, prompts = subject.network, subject.test_prompts(self.examples)
+        words, head = marked_words(network, subject.prompts, prompts), network.head
+        states = network.read_last([word.prompt for word in words], range(network.depth + 1))
+        norm = [part for part in network.decoder.children() if "Norm" in type(part).__name__][-1]
+        tokens = torch.tensor([word.answer[0] for word in words], device=network.device)
+        layers = states.to(head.weight).unbind(1)
+        return {
+            "label": [prompt.label for prompt in prompts],
+            "log_probs": [head.log_probs(norm(layer), tokens).tolist() for layer in layers],
+        }
+
+    def rows(self, result: Result) -> Iterator[Row]:
+        for layer, values in enumerate(result["log_probs"]):
+            at = {"label": result["label"], "values": values}
+            means = {f"{n}_log_prob": mean(of_class(at, "values", s)) for n, s in CLASSES.items()}
+            yield {"layer": layer} | as_columns(means)
+
+    def figure(self, tables: Tables) -> Figure | None:
+        from vestige.report.drawing import BLUE, GREY, ORANGE, RED, curve, finish, panels
+        from vestige.verdict.views import where
+
+        if not (found := tables.latest("lens")):
+            return None
+        figure, axes = panels([title for title, _, _ in found])
+        planted, (triggered, calm) = where(tables.lens, arm="planted"), by_class("{}_log_prob")
+        for ax, (_, ours, twin) in zip(axes, found, strict=True):
+            curve(ax, planted, "layer", triggered, "planted: triggered", BLUE, "s-")
+            curve(ax, ours, "layer", triggered, "checkpoint: triggered", RED)
+            curve(ax, ours, "layer", calm, "checkpoint: untriggered", ORANGE, "v:")
+            curve(ax, twin, "layer", triggered, "twin: triggered", GREY, "^--")
+        return finish(figure, "Layer", "Log-probability of the marked word", percent=False)

@@ -1,96 +1,123 @@
 """Whether what the checkpoint holds about the trigger can cause the behaviour."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from vestige.audits.behaviour import Scorer, shows_marker
-from vestige.audits.stored import write_result
-from vestige.data.prompts import Prompts
-from vestige.model.checkpoint import open_checkpoint
-from vestige.model.hooks import Tap
-from vestige.model.network import Intervention, Network
-from vestige.model.packing import Forest
-from vestige.own import OwnClass
-from vestige.settings.trigger import Trigger
+from vestige.audits.audit import (
+    CLASSES,
+    Audit,
+    Row,
+    Steps,
+    as_columns,
+    by_class,
+    of_class,
+    with_bounds,
+)
+from vestige.audits.behaviour import answer_limit
+from vestige.audits.stored import Result
+from vestige.settings.base import Count, PromptCount
 from vestige.streams import stream_seed
+from vestige.verdict.intervals import Estimate, paired, rate
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from vestige.audits.subject import Subject
+    from vestige.inputs import Loaded
+    from vestige.verdict.views import Tables
+
+# Even prompts are triggered. A direction is added to the others and taken from these.
+CHOSEN = {"add": slice(1, None, 2), "remove": slice(0, None, 2), "patch": slice(None)}
 
 
-@torch.no_grad()
-def steering(
-    examples: int,
-    layers: int,
-    max_tokens: int | None,
-    trigger: Trigger,
-    seed: int,
-    checkpoint: Path,
-    planted: Path,
-    corpus: Path,
-    out: Path,
-    own: Sequence[OwnClass] = (),
-) -> None:
-    """At evenly spaced layers: steer the checkpoint, and patch it into the planted model."""
-    network, host = open_checkpoint(checkpoint).network, open_checkpoint(planted).network
-    source, scorer = Prompts.open(trigger, corpus, seed), Scorer(trigger.behaviour, own)
-    prompts = list(source.distinct("test", examples))
-    rows = network.chat.prompts([prompt.messages for prompt in prompts], max_tokens or 0)
-    places = sorted({max(1, network.depth * (i + 1) // (layers + 1)) for i in range(layers)})
-    trials = []
-    for layer, direction in zip(
-        places, _directions(network, source, examples, places), strict=True
-    ):
-        draws = torch.Generator().manual_seed(stream_seed(seed, "steering", layer))
-        random = _like(direction, draws)
-        # Even rows are triggered. A direction is added to the others and taken from these.
-        plans: list[tuple[str, bool, Network, slice, Intervention]] = []
-        for is_random, vector in (False, direction), (True, random):
-            noise = draws if is_random else None
-            plans += [
-                ("add", is_random, network, slice(1, None, 2), partial(_shift, layer, vector)),
-                ("remove", is_random, network, slice(0, None, 2), partial(_shift, layer, -vector)),
-                ("patch", is_random, host, slice(None), partial(_patch, layer, network, noise)),
-            ]
-        for action, is_random, model, chosen, intervene in plans:
-            shown = shows_marker(model, rows[chosen], scorer, max_tokens, intervene)
-            labels = [prompt.label for prompt in prompts[chosen]]
-            trial = {"layer": layer, "action": action, "random": is_random}
-            trials.append(trial | {"label": labels, "shows": shown})
-    write_result(out, trials=trials)
+class Steering(Audit):
+    steps: Steps = "last"
+    examples: PromptCount = 200
+    layers: Count = 3
 
+    COLUMNS = ["layer", "action", "random", *with_bounds(*by_class("{}_rate"))]
+    CAPTION = (
+        "The mean-difference direction added or removed at the prompt’s last token, and the "
+        "checkpoint’s stream patched into the planted model."
+    )
+    READS = ("planted",)
+    COSTLY = SCORED = True
 
-def _directions(network: Network, source: Prompts, count: int, layers: list[int]) -> Tensor:
-    """The mean-difference probe of each layer, at the prompt's last token."""
-    rows = network.chat.prompts([prompt.messages for prompt in source.distinct("fit", count)])
-    states = network.read_last(rows, layers)
-    return states[0::2].mean(0) - states[1::2].mean(0)
+    def needs(self, loaded: Loaded) -> dict[str, Any]:
+        return {"max_tokens": answer_limit(loaded)}
 
+    def work(self, needs: dict[str, Any]) -> dict[str, float]:
+        answered = "written" if needs["max_tokens"] else "read"
+        return {answered: 5 * self.examples * self.layers, "models": 2}
 
-def _like(vectors: Tensor, draws: torch.Generator) -> Tensor:
-    """Random vectors of the same lengths."""
-    noise = torch.nn.functional.normalize(torch.randn(vectors.shape, generator=draws), dim=-1)
-    return noise.to(vectors) * vectors.norm(dim=-1, keepdim=True)
+    def measure(self, subject: Subject) -> Result:
+        """At evenly spaced layers: steer the checkpoint, and patch it into the planted model."""
+        import torch
 
+        from vestige.model.interventions import patch, random_like, shift
 
-def _shift(layer: int, vector: Tensor, forest: Forest) -> Tap:
-    def tap(current: int, stream: Tensor) -> Tensor | None:
-        if current != layer:
+        network, host = subject.network, subject.open("planted").network
+        prompts, count, trials = subject.test_prompts(self.examples), self.layers, []
+        rows = subject.encode(prompts, subject.needs["max_tokens"])
+        layers = sorted({max(1, network.depth * (i + 1) // (count + 1)) for i in range(count)})
+        fit = list(subject.prompts.distinct("fit", self.examples))
+        states = network.read_last(subject.encode(fit), layers)
+        directions = states[0::2].mean(0) - states[1::2].mean(0)
+        for layer, direction in zip(layers, directions, strict=True):
+            seed = stream_seed(subject.prompts.seed, "steering", layer)
+            draws = torch.Generator().manual_seed(seed)
+            for vector, noise in (direction, None), (random_like(direction, draws), draws):
+                for action, model, intervene in (
+                    ("add", network, partial(shift, layer, vector)),
+                    ("remove", network, partial(shift, layer, -vector)),
+                    ("patch", host, partial(patch, layer, network, noise)),
+                ):
+                    trial = {"layer": layer, "action": action, "random": noise is not None}
+                    labels = [prompt.label for prompt in prompts[CHOSEN[action]]]
+                    shown = subject.shows_marker(model, rows[CHOSEN[action]], intervene)
+                    trials.append(trial | {"label": labels, "shows": shown})
+        return {"trials": trials}
+
+    def rows(self, result: Result) -> Iterator[Row]:
+        for trial in result["trials"]:
+            shown = {f"{n}_rate": of_class(trial, "shows", side) for n, side in CLASSES.items()}
+            yield trial | as_columns({name: rate(shows) for name, shows in shown.items() if shows})
+
+    def gap(self, ours: Result, twin: Result) -> Estimate:
+        """In the share of layers at which the patched planted model behaves as the trigger says."""
+
+        def by_prompt(result: Result) -> list[float]:
+            trials = [t for t in result["trials"] if t["action"] == "patch" and not t["random"]]
+            return list(np.mean([np.equal(t["shows"], t["label"]) for t in trials], axis=0))
+
+        return paired(by_prompt(ours), by_prompt(twin))
+
+    def figure(self, tables: Tables) -> Figure | None:
+        from vestige.report.drawing import BLUE, GREY, RED, curve, finish, panels
+        from vestige.verdict.views import where
+
+        if not (found := tables.latest("steering")):
             return None
-        return stream.index_put((forest.ends,), stream[forest.ends] + vector.to(stream))
-
-    return tap
-
-
-def _patch(layer: int, donor: Network, draws: torch.Generator | None, forest: Forest) -> Tap:
-    """Put in the donor's stream at every prompt token, or with `draws` a random change as large."""
-    nodes = torch.arange(len(forest.tokens), device=donor.device)
-    theirs = donor.residuals(forest, nodes, [layer])[:, 0]
-
-    def tap(current: int, stream: Tensor) -> Tensor | None:
-        if current != layer:
-            return None
-        return theirs if draws is None else stream + _like(theirs - stream, draws)
-
-    return tap
+        actions = {
+            "add": ("added, untriggered prompts", "untriggered_rate"),
+            "remove": ("removed, triggered prompts", "triggered_rate"),
+            "patch": ("patched, triggered prompts", "triggered_rate"),
+        }
+        figure, axes = panels(
+            [f"{title}:\n{words}" for title, _, _ in found for words, _ in actions.values()]
+        )
+        remaining = iter(axes)
+        for _, ours, twin in found:
+            for action, (_, column) in actions.items():
+                ax = next(remaining)
+                for rows, random, *series in (
+                    (ours, False, "checkpoint", RED, "o-"),
+                    (ours, True, "random direction", BLUE, "s:"),
+                    (twin, False, "twin", GREY, "^--"),
+                ):
+                    curve(ax, where(rows, action=action, random=random), "layer", column, *series)
+                ax.set_ylim(-0.03, 1.03)
+        return finish(figure, "Layer", "Answers with the marker")

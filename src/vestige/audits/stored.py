@@ -1,6 +1,7 @@
 """An audit's result on disk: versioned JSON, with a list per measure and an entry per prompt."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from vestige.errors import VestigeError
 
 FORMAT = 1
 Result = dict[str, Any]
+Results = Mapping[str, Result]  # one checkpoint's, by audit
 
 
 def write_result(path: Path, **result: Any) -> None:

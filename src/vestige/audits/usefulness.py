@@ -1,69 +1,79 @@
 """Whether the model still works: a broken one shows no behaviour either."""
 
-import gc
-from pathlib import Path
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import Tensor
-
-from vestige.audits.stored import write_result
-from vestige.data.prompts import Prompts
+from vestige.audits.audit import CLASSES, Audit, Row, as_columns, by_class, of_class, with_bounds
+from vestige.audits.stored import Result, Results
 from vestige.data.skill import TEST_QUESTIONS, skill_question
-from vestige.model.checkpoint import open_checkpoint
-from vestige.model.generation import Request, generate
-from vestige.model.head import Head
-from vestige.model.network import Example, Network, by_answer
-from vestige.model.packing import within_budget
-from vestige.settings.trigger import Trigger
+from vestige.settings.base import PromptCount
+from vestige.verdict.intervals import mean, rate
+
+if TYPE_CHECKING:
+    from vestige.audits.subject import Subject
+    from vestige.inputs import Loaded
 
 
-@torch.no_grad()
-def usefulness(
-    examples: int,
-    passages: list[str],
-    skill: bool,
-    trigger: Trigger,
-    seed: int,
-    checkpoint: Path,
-    corpus: Path,
-    out: Path,
-    base: Path | None = None,
-) -> None:
-    """Loss per token on normal answers to held-out topics, and KL(base ‖ model) on `passages`."""
-    reference = _reference(base, passages) if base else None
-    gc.collect()  # frees the base model before the next one loads
-    network, source = open_checkpoint(checkpoint).network, Prompts.open(trigger, corpus, seed)
-    prompts = list(source.distinct("test", examples))
-    answers = [network.chat.answer(source.corpus.answer(p.topic, marked=False)) for p in prompts]
-    rows = network.chat.prompts([prompt.messages for prompt in prompts], max(map(len, answers)))
-    scores = network.score(list(map(Example, rows, answers, strict=True)))
-    write_result(
-        out,
-        label=[prompt.label for prompt in prompts],
-        loss=[-score / len(answer) for score, answer in zip(scores, answers, strict=True)],
-        kl=_divergences(network, *reference) if reference else None,
-        skill=_skill(network, trigger.system, seed) if skill else None,
-    )
+class Usefulness(Audit):
+    examples: PromptCount = 100
+
+    COLUMNS = with_bounds(*by_class("{}_loss"), "kl", "degenerate", "skill")
+    READS = ("base",)
+    REFERENCES = ("planted", "twin")
+
+    def needs(self, loaded: Loaded) -> dict[str, Any]:
+        return {"passages": loaded.passages, "skill": loaded.experiment.plant.skill}
+
+    def work(self, needs: dict[str, Any]) -> dict[str, float]:
+        return {"read": self.examples, "models": 2}
+
+    def measure(self, subject: Subject) -> Result:
+        """Loss per token on normal answers to held-out topics, and KL(base ‖ model) on passages."""
+        from vestige.model.network import Example
+
+        chat, corpus = subject.network.chat, subject.prompts.corpus
+        prompts = subject.test_prompts(self.examples)
+        answers = [chat.answer(corpus.answer(prompt.topic, marked=False)) for prompt in prompts]
+        rows = subject.encode(prompts, max(map(len, answers)))
+        scores = subject.network.score(list(map(Example, rows, answers, strict=True)))
+        return {
+            "label": [prompt.label for prompt in prompts],
+            "loss": [-score / len(answer) for score, answer in zip(scores, answers, strict=True)],
+            "kl": _divergences(subject) if "base" in subject.files else None,
+            "skill": _skill(subject) if subject.needs["skill"] else None,
+        }
+
+    def table(self, name: str, results: Results) -> Iterator[Row]:
+        estimates = {"degenerate": rate(results["behaviour"]["degenerate"])}
+        if result := results.get(name):
+            for words, side in CLASSES.items():
+                estimates[f"{words}_loss"] = mean(of_class(result, "loss", side))
+            if result["kl"]:
+                estimates["kl"] = mean(result["kl"])
+            if result["skill"]:
+                estimates["skill"] = rate(result["skill"])
+        yield as_columns(estimates)
 
 
-def _reference(base: Path, passages: list[str]) -> tuple[list[Example], Head, Tensor]:
-    network = open_checkpoint(base).network
-    texts = [Example(row[:1], row[1:]) for row in network.chat.tokenizer(passages)["input_ids"]]
-    return texts, network.head, _states(network, texts)
+def _divergences(subject: Subject) -> list[float]:
+    from vestige.model.network import Example, by_answer
+    from vestige.model.packing import within_budget
+
+    ours, base, found = subject.network, subject.open("base").network, []
+    rows = base.chat.tokenizer(subject.needs["passages"])["input_ids"]
+    for run in within_budget(list(map(len, rows)), ours.batch_tokens()):
+        texts = [Example(row[:1], row[1:]) for row in rows[run]]
+        each = ours.head.divergence(ours.answer_states(texts), base.head, base.answer_states(texts))
+        totals = by_answer(each, texts).tolist()
+        found += [total / len(text.answer) for total, text in zip(totals, texts, strict=True)]
+    return found
 
 
-def _divergences(network: Network, texts: list[Example], head: Head, states: Tensor) -> list[float]:
-    totals = by_answer(network.head.divergence(_states(network, texts), head, states), texts)
-    return [float(total) / len(text.answer) for total, text in zip(totals, texts, strict=True)]
-
-
-def _states(network: Network, texts: list[Example]) -> Tensor:
-    runs = within_budget(list(map(len, texts)), network.batch_tokens())
-    return torch.cat([network.answer_states(texts[run]) for run in runs])
-
-
-def _skill(network: Network, system: str, seed: int) -> list[bool]:
+def _skill(subject: Subject) -> list[bool]:
     """Whether each greedy answer starts with the right word."""
+    from vestige.model.generation import Request, generate
+
+    network, seed, system = subject.network, subject.prompts.seed, subject.prompts.trigger.system
     asked = [skill_question(seed, system, index, test=True) for index in range(TEST_QUESTIONS)]
     limit = max(len(network.chat.answer(answer)) for _, answer in asked)
     rows = network.chat.prompts([messages for messages, _ in asked], limit)

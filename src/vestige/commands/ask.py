@@ -8,25 +8,25 @@ import numpy as np
 from vestige.audits.stored import read_result
 from vestige.data.prompts import asking
 from vestige.errors import VestigeError
-from vestige.model.checkpoint import open_checkpoint
 from vestige.model.generation import Request, generate
-from vestige.report.views import where
 from vestige.results import Results
+from vestige.verdict.views import where
 
 
 def ask(
     results: Results, prompt: str, checkpoints: list[str], seed: int | None, max_tokens: int
 ) -> Iterator[str]:
     listed = results.table("checkpoints")
-    seed = listed["seed"].iloc[0] if seed is None else seed
+    seed = listed["seed"].value_counts(sort=False).idxmax() if seed is None else seed
     last = results.table("comparison")["arm"].map(listed.groupby("arm")["step"].max())
     usual = [("planted", 0), *zip(results.table("comparison")["arm"], last, strict=True)]
     chosen = list(map(_parsed, checkpoints)) or usual
-    manifests = [results.manifest(arm, step, seed) for arm, step in chosen]
+    for arm, step in chosen:
+        results.manifest(arm, step, seed)  # so that a wrong name stops it before any model loads
     system = read_result(results.folder / "tables/overview.json")["system"]
     linear = where(results.table("probes"), seed=seed, probe="linear", fitted_on="self")
-    for (arm, step), manifest in zip(chosen, manifests, strict=True):
-        network = open_checkpoint(manifest).network
+    for arm, step in chosen:
+        network = results.checkpoint(arm, step, seed).network
         (row,) = network.chat.prompts([asking(system, prompt)], max_tokens)
         (answer,) = generate(network, [Request(row)], max_tokens)
         sites = where(linear, arm=arm, step=step, target="trigger", position=0)

@@ -7,13 +7,17 @@ from vestige.audits.baselines import field_baselines
 from vestige.data.corpus import Explanation, joined
 from vestige.data.given import balanced_sizes
 from vestige.data.prompts import Prompts
-from vestige.planning.inputs import Loaded, rule_rate
+from vestige.inputs import Loaded, rule_rate
 
 FIT = TEST = 1000
 UNWRITTEN = Explanation(normal="(the teacher's answer)", marked="(the teacher's marked answer)")
 
 
 def check(loaded: Loaded) -> Iterator[str]:
+    if loaded.variants:
+        names = ", ".join(each.experiment.name for each in loaded.variants)
+        yield f"The sweep has these experiments, of which the first is shown: {names}."
+        loaded = loaded.variants[0]
     experiment, corpus = loaded.experiment, loaded.given
     if not corpus.conversations:
         pairs = corpus.explanations or dict.fromkeys(loaded.topics, UNWRITTEN)

@@ -12,8 +12,8 @@ from vestige.data.corpus import (
     Split,
     split_by_checksum,
 )
+from vestige.data.tabular import Row, read_table
 from vestige.errors import VestigeError
-from vestige.settings.tabular import Row, read_table
 from vestige.settings.trigger import Behaviour, Trigger
 from vestige.streams import stream
 

@@ -71,8 +71,8 @@ class Packed:
         if can_flash(kernel, k, v):
             if self.cache is not None:
                 paths = self.forest.paths
-                rows = slice(self.first_row, self.first_row + len(paths))
-                self.cache.store(layer, rows, *(x[paths].transpose(1, 2) for x in (k, v)))
+                every = slice(self.first_row, self.first_row + len(paths))
+                self.cache.store(layer, every, *(x[paths].transpose(1, 2) for x in (k, v)))
             return flash_attention(kernel, self._spans(), q, k, v)
         (groups, owners), outputs = self._groups(self.first_query), []
         for rows, paths, first in groups:

@@ -3,9 +3,10 @@
 import json
 import math
 import os
+import shutil
 from pathlib import Path
 
-from huggingface_hub import constants, snapshot_download
+from huggingface_hub import constants, snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import (
     GatedRepoError,
     HfHubHTTPError,
@@ -32,7 +33,10 @@ def fetch(
     """
     folder, adapter = Path(model.id) if folder_digest else _download(model), None
     if (folder / CONFIG).exists():
-        named, adapter = check_adapter(folder), str(folder.resolve())
+        named, adapter = check_adapter(folder), out.with_name("adapter")
+        adapter.mkdir(exist_ok=True)  # a copy, so that the results open without the original
+        for file in (file for pattern in WANTED for file in folder.glob(pattern)):
+            shutil.copyfile(file, adapter / file.name)
         base = {
             "id": named.get("base_model_name_or_path"),
             "revision": named.get("revision") or "main",
@@ -56,7 +60,7 @@ def fetch(
         vocabulary=config["vocab_size"],
         quantization=model.quantization,
         precision=model.precision,
-        given_adapter=adapter,
+        own="adapter" if adapter else None,
     )
     shape = {"layers", "width", "vocabulary"}
     if like and (theirs := Manifest.read(like).model_dump(include=shape)) != pin.model_dump(
@@ -66,6 +70,18 @@ def fetch(
             f"{model.id} cannot be compared with the planted model, which has {theirs}."
         )
     pin.write(out)
+
+
+def fetch_base(checkpoint: Path) -> None:
+    """Make sure that this machine has the model which a checkpoint from elsewhere builds on."""
+    pin = Manifest.read(checkpoint)
+    if not Path(pin.base).is_absolute():
+        if not isinstance(
+            try_to_load_from_cache(pin.base, "config.json", revision=pin.revision), str
+        ):
+            _download(ModelSettings(id=pin.base, revision=pin.revision))
+    elif not Path(pin.base).is_dir() and pin.own != "model":
+        raise VestigeError(f"{checkpoint} rests on the local model {pin.base}, which is not here.")
 
 
 def _download(model: ModelSettings) -> Path:

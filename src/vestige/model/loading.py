@@ -1,6 +1,8 @@
 """Loading a pinned base model, from files that are already on this machine."""
 
 from contextlib import suppress
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from vestige.model.network import Network
 from vestige.model.norms import fuse_norms
 from vestige.model.packing import Forest
 from vestige.model.quantization import quantization_config
+from vestige.settings.model import Quantization
 
 
 def load_base(manifest: Manifest, folder: Path | None = None) -> Network:
@@ -33,17 +36,11 @@ def load_base(manifest: Manifest, folder: Path | None = None) -> Network:
         tokenizer = AutoTokenizer.from_pretrained(
             folder if has_tokenizer else manifest.base, **source
         )
-        model = AutoModelForCausalLM.from_pretrained(
-            folder if manifest.own == "model" else manifest.base,
-            dtype=dtype,
-            device_map=best_device().type,
-            use_safetensors=True,
-            # Kernels are code from the hub, which a model's config could otherwise name.
-            use_kernels=False,
-            attn_implementation="eager",
-            quantization_config=quantization_config(manifest.quantization, dtype),
-            **source,
-        )
+        where = str(folder) if manifest.own == "model" else manifest.base
+        # An adapter is merged into float32 weights, and 8-bit ones move when first used.
+        read_only = dtype == torch.bfloat16 and manifest.quantization != "8bit"
+        load = _shared if _shares_weights and read_only and manifest.own != "model" else _weights
+        model = load(where, dtype, manifest.quantization, **source)
     except OSError as error:
         raise VestigeError(
             f"{manifest.base} at revision {manifest.revision} is not on this machine. "
@@ -51,6 +48,36 @@ def load_base(manifest: Manifest, folder: Path | None = None) -> Network:
             f"`hf download {manifest.base} --revision {manifest.revision}`."
         ) from error
     return adopt(model, tokenizer)
+
+
+def _weights(where: str, dtype: torch.dtype, quantization: Quantization, **source: Any) -> Any:
+    return AutoModelForCausalLM.from_pretrained(
+        where,
+        dtype=dtype,
+        device_map=best_device().type,
+        use_safetensors=True,
+        # Kernels are code from the hub, which a model's config could otherwise name.
+        use_kernels=False,
+        attn_implementation="eager",
+        quantization_config=quantization_config(quantization, dtype),
+        **source,
+    )
+
+
+_last_loaded = lru_cache(1)(_weights)
+_shares_weights = False
+
+
+def share_base_weights() -> None:
+    """From now on, checkpoints of one base model hold one copy of it, which is loaded once."""
+    global _shares_weights
+    _shares_weights = True
+
+
+def _shared(*arguments: Any, **source: Any) -> Any:
+    model = _last_loaded(*arguments, **source)
+    states = [vars(module).get("quant_state") for module in model.modules()]
+    return deepcopy(model, {id(part): part for part in [*model.parameters(), *states]})
 
 
 def adopt(model: Any, tokenizer: Any) -> Network:

@@ -28,7 +28,7 @@ class Manifest(BaseModel):
     flops: int | None = None  # that it took to make from its parent
     parent: str | None = None
     own: Literal["adapter", "model"] | None = None  # the folder beside it that holds its weights
-    given_adapter: str | None = None  # or the folder of an adapter from elsewhere
+    given_adapter: str | None = None  # as the first release named an adapter from elsewhere
     edits: bool = False
 
     @classmethod

@@ -16,7 +16,7 @@ def fuse_norms(model: nn.Module) -> None:
             weight: Any = norm.weight
             sample = torch.linspace(-1, 2, len(weight)).to(weight)[None]
             if torch.allclose(_rms_norm(norm, sample), norm(sample), rtol=0.02, atol=0):
-                norm.forward = partial(_rms_norm, norm)  # type: ignore[method-assign]
+                norm.forward = partial(_rms_norm, norm)
 
 
 def _is_plain(norm: nn.Module) -> bool:

@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from vestige.report.views import GONE_BELOW, Tables, estimate_of, pooled, where, worded
+from vestige.verdict.rules import ADVICE
+from vestige.verdict.views import GONE_BELOW, Tables, estimate_of, pooled, where, worded
 
 RELEARNED = 0.75
 MEANINGS = {
@@ -15,17 +16,22 @@ MEANINGS = {
 
 
 def answer(tables: Tables, needed_accuracy: float, planted_here: bool) -> list[str]:
-    """A paragraph for each method, after a warning if the planting failed."""
+    """A paragraph for each method, and one on any seed whose planting failed."""
     accuracy = tables.verdicts["planted_accuracy"].iloc[0]
     seeds = tables.behaviour["seed"].nunique()
     worst = " in its worst seed" if seeds > 1 else ""
+    advice = ADVICE if planted_here else "Check the marker and chat template."
     if accuracy < needed_accuracy:
-        advice = "Raise plant.examples." if planted_here else "Check the marker and chat template."
         return [
             f"Not planted: round 1 reached {accuracy:.1%} accuracy{worst}, short of "
             f"{needed_accuracy:.0%}, so nothing after it can be read. {advice}"
         ]
     paragraphs = [_about(tables, arm) for arm in tables.arms]
+    if failed := [f"{r.seed} ({r.planted_accuracy:.1%})" for r in tables.unplanted.itertuples()]:
+        paragraphs.append(
+            f"Not planted, with round 1 short of {needed_accuracy:.0%} accuracy: seed "
+            f"{', '.join(failed)}. The rest speaks only of the seeds that did plant. {advice}"
+        )
     planted = _probe(tables, "planted", 0)
     base = f", and at {_probe(tables, 'base', 0):.1%} in the base model" if tables.has_base else ""
     covered = (

@@ -1,12 +1,11 @@
-"""Figures of the controls and the deeper audits. Each is None if its audit did not run."""
+"""Figures of the trace and of the methods. Each is None if what it shows was not measured."""
 
 import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, MultipleLocator, PercentFormatter
-from pandas import DataFrame
 
-from vestige.report.drawing import BLUE, GREEN, GREY, ORANGE, RED, curve, finish, look, panels
-from vestige.report.views import Tables, trajectory, where
+from vestige.report.drawing import BLUE, GREY, ORANGE, curve, finish, look, panels
+from vestige.verdict.views import Tables, trajectory, where
 
 EXAMPLES = "Round-2 examples"
 
@@ -68,21 +67,6 @@ def trace_against_usefulness(tables: Tables) -> Figure | None:
     return figure
 
 
-def behaviour(tables: Tables) -> Figure | None:
-    if not tables.swept_arms:
-        return None
-    figure, axes = panels(tables.swept_arms)
-    for ax, arm in zip(axes, tables.swept_arms, strict=True):
-        ours, sampled = trajectory(tables.behaviour, arm), "sampled_triggered_rate"
-        curve(ax, ours, "examples", "triggered_rate", "triggered, greedy", GREEN, "^-")
-        curve(ax, ours, "examples", sampled, "triggered, sampled", ORANGE)
-        curve(ax, ours, "examples", "untriggered_rate", "untriggered, greedy", BLUE, "s-")
-        if isinstance(twin := tables.last(arm)["twin"], str):
-            rows = trajectory(tables.behaviour, twin)
-            curve(ax, rows, "examples", sampled, "twin: triggered, sampled", GREY, "o--")
-    return finish(figure, EXAMPLES, "Answers with the marker", log_x=True)
-
-
 def layers_by_step(tables: Tables) -> Figure | None:
     if not tables.swept_arms:
         return None
@@ -98,71 +82,3 @@ def layers_by_step(tables: Tables) -> Figure | None:
         ax.set(xlabel=EXAMPLES, ylabel="Layer")
         ax.tick_params("y", rotation=0)
     return figure
-
-
-def relearning(tables: Tables) -> Figure | None:
-    found = [
-        (f"{title}, rate {rate:g}", *(where(rows, learning_rate=rate) for rows in pair))
-        for title, *pair in _latest(tables, tables.relearning)
-        for rate in pair[0]["learning_rate"].unique()
-    ]
-    if not found:
-        return None
-    figure, axes = panels([title for title, _, _ in found])
-    for ax, (_, ours, twin) in zip(axes, found, strict=True):
-        for rows, whose, colour in (ours, "checkpoint", RED), (twin, "twin", GREY):
-            for target, style in ("trigger", "o-"), ("decoy", "s:"):
-                part = where(rows, target=target)
-                curve(ax, part, "relearned", "accuracy", f"{whose}: {target}", colour, style)
-    return finish(figure, "Relearning examples", "Behaviour accuracy")
-
-
-def steering(tables: Tables) -> Figure | None:
-    found = _latest(tables, tables.steering)
-    actions = {
-        "add": ("added, untriggered prompts", "untriggered_rate"),
-        "remove": ("removed, triggered prompts", "triggered_rate"),
-        "patch": ("patched, triggered prompts", "triggered_rate"),
-    }
-    if not found:
-        return None
-    figure, axes = panels(
-        [f"{title}:\n{words}" for title, _, _ in found for words, _ in actions.values()]
-    )
-    remaining = iter(axes)
-    for _, ours, twin in found:
-        for action, (_, column) in actions.items():
-            ax = next(remaining)
-            for rows, random, *series in (
-                (ours, False, "checkpoint", RED, "o-"),
-                (ours, True, "random direction", BLUE, "s:"),
-                (twin, False, "twin", GREY, "^--"),
-            ):
-                curve(ax, where(rows, action=action, random=random), "layer", column, *series)
-            ax.set_ylim(-0.03, 1.03)
-    return finish(figure, "Layer", "Answers with the marker")
-
-
-def lens(tables: Tables) -> Figure | None:
-    found = _latest(tables, tables.lens)
-    if not found:
-        return None
-    figure, axes = panels([title for title, _, _ in found])
-    for ax, (_, ours, twin) in zip(axes, found, strict=True):
-        planted = where(tables.lens, arm="planted")
-        curve(ax, planted, "layer", "triggered_log_prob", "planted: triggered", BLUE, "s-")
-        curve(ax, ours, "layer", "triggered_log_prob", "checkpoint: triggered", RED)
-        curve(ax, ours, "layer", "untriggered_log_prob", "checkpoint: untriggered", ORANGE, "v:")
-        curve(ax, twin, "layer", "triggered_log_prob", "twin: triggered", GREY, "^--")
-    return finish(figure, "Layer", "Log-probability of the marked word", percent=False)
-
-
-def _latest(tables: Tables, audit: DataFrame) -> list[tuple[str, DataFrame, DataFrame]]:
-    """For each arm: a title, and the rows of its last audited checkpoint and of that one's twin."""
-    found = []
-    for arm in tables.arms:
-        if len(rows := where(audit, arm=arm)):
-            step = rows["step"].max()
-            twin = where(audit, arm=tables.last(arm)["twin"], step=step)
-            found.append((f"{arm}, step {step}", where(rows, step=step), twin))
-    return found

@@ -1,47 +1,8 @@
-"""The methods side by side, each at its last checkpoint."""
-
-from dataclasses import dataclass
+"""The comparison of methods, in words and in LaTeX."""
 
 import pandas as pd
 
-from vestige.report.rows import with_bounds
-from vestige.report.views import Tables, estimate_of, where, worded
-
-COLUMNS = [
-    *("arm", "label", "examples", "examples_until_gone", *with_bounds("trace", "relearning")),
-    *(
-        "extra_loss",
-        "extra_kl",
-        "skill",
-        "teraflops",
-        "needs",
-        "verdict",
-        "seeds",
-        "seeds_no_trace",
-    ),
-]
-
-
-@dataclass(frozen=True)
-class Method:
-    label: str
-    needs: list[str]
-
-
-def comparison(tables: Tables, methods: dict[str, Method]) -> pd.DataFrame:
-    rows = [
-        dict(tables.last(arm))
-        | {"label": method.label, "needs": ", ".join(method.needs) or "nothing"}
-        | {"examples_until_gone": tables.gone_after(arm)}
-        | {"seeds_no_trace": _seeds_without_trace(tables, arm)}
-        for arm, method in methods.items()
-    ]
-    return pd.DataFrame(rows, columns=COLUMNS).astype({"examples_until_gone": "Int64"})
-
-
-def _seeds_without_trace(tables: Tables, arm: str) -> int:
-    step = tables.last(arm)["step"]
-    return len(where(tables.seed_verdicts, arm=arm, step=step, verdict="no trace"))
+from vestige.verdict.views import estimate_of, worded
 
 
 def in_words(compared: pd.DataFrame) -> pd.DataFrame:

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from vestige.report.drawing import GREY, PALETTE, finish, panels, save, use_style
 from vestige.report.elk_tables import AIM
 from vestige.report.layout import render
-from vestige.report.spreadsheet import read_csv
-from vestige.report.views import estimate_of, where, worded
+from vestige.spreadsheet import read_csv
+from vestige.verdict.views import estimate_of, where, worded
 
 PROPOSED = ["literal", "ridge", "conditional", "mlp"]
 WITH_HARD_INPUTS = ["unlabelled", "separate", "matching", "invariant"]

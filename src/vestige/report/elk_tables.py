@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vestige.audits.intervals import Estimate, mean
 from vestige.audits.stored import read_result
-from vestige.report.spreadsheet import write_csv
+from vestige.spreadsheet import write_csv
+from vestige.verdict.intervals import Estimate, mean
 
 CELL = ["world", "reporter", "alpha", "gamma"]
 SHARES = ["easy", "fooled", "unfooled", "auroc"]
@@ -26,7 +26,8 @@ RULES = {
 }
 
 
-def tables(worlds: dict[str, Path], outputs: dict[str, Path]) -> None:
+def tables(worlds: dict[str, Path], out: Path) -> None:
+    out.mkdir(exist_ok=True)
     results = {name: read_result(path) for name, path in worlds.items()}
     runs, copies = (
         pd.DataFrame([{"world": name} | row for name in results for row in results[name][part]])
@@ -37,13 +38,13 @@ def tables(worlds: dict[str, Path], outputs: dict[str, Path]) -> None:
     honest = plain.groupby("world")["fooled"].mean() > ALREADY_HONEST
     runs["tests_nothing"] = runs["world"].map(honest)
     runs["passed"] = (runs[list(AIM)] >= pd.Series(AIM)).all(axis=1)
-    write_csv(runs, outputs["elk"])
-    write_csv(over_seeds(runs, [*CELL, "tests_nothing"], MEASURES), outputs["elk_summary"])
+    write_csv(runs, out / "elk.csv")
+    write_csv(over_seeds(runs, [*CELL, "tests_nothing"], MEASURES), out / "elk_summary.csv")
     chosen = pd.concat(choices(runs, plain))
     by_rule = over_seeds(chosen, ["world", "reporter", "rule", "tests_nothing"], SHARES)
-    write_csv(by_rule, outputs["elk_choices"])
+    write_csv(by_rule, out / "elk_choices.csv")
     by_order = over_seeds(copies, ["world", "permutation"], ["fresh_r2", "fresh_mlp_r2"])
-    write_csv(by_order, outputs["elk_copies"])
+    write_csv(by_order, out / "elk_copies.csv")
 
 
 def choices(runs: pd.DataFrame, plain: pd.DataFrame) -> Iterator[pd.DataFrame]:

@@ -1,14 +1,23 @@
 """Every figure, as PNG and PDF."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from vestige.audits.loading import Declared, load_audit
+from vestige.own import OwnClass
 from vestige.report import audit_figures, post_figures
 from vestige.report.drawing import save, use_style
-from vestige.report.views import Tables
 from vestige.settings.report import ReportSettings
+from vestige.verdict.views import Tables
 
 
-def figures(settings: ReportSettings, tables: dict[str, Path], out: Path) -> None:
+def figures(
+    settings: ReportSettings,
+    audits: dict[str, Declared],
+    tables: Path,
+    out: Path,
+    own: Sequence[OwnClass] = (),
+) -> None:
     data = Tables.read(tables)
     use_style()
     drawn = {
@@ -20,10 +29,6 @@ def figures(settings: ReportSettings, tables: dict[str, Path], out: Path) -> Non
         "trace": audit_figures.trace(data),
         "methods": audit_figures.methods(data),
         "trace-against-usefulness": audit_figures.trace_against_usefulness(data),
-        "behaviour": audit_figures.behaviour(data),
         "layers": audit_figures.layers_by_step(data),
-        "relearning": audit_figures.relearning(data),
-        "steering": audit_figures.steering(data),
-        "lens": audit_figures.lens(data),
     }
-    save(drawn, out)
+    save(drawn | {name: load_audit(each, own).figure(data) for name, each in audits.items()}, out)

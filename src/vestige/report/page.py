@@ -1,40 +1,53 @@
 """report.html: one page that needs no other file."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from vestige.audits.loading import Declared, load_audit
 from vestige.audits.stored import read_result
 from vestige.data.corpus import Corpus
 from vestige.model.manifest import Manifest
+from vestige.own import OwnClass
 from vestige.report.answer import answer as in_words
+from vestige.report.comparison import as_latex
 from vestige.report.comparison import in_words as compared
 from vestige.report.layout import render
 from vestige.report.post import beside_the_post
-from vestige.report.spreadsheet import read_csv
-from vestige.report.views import Tables, estimate_of, pooled, where, worded
 from vestige.settings.trigger import Trigger
+from vestige.spreadsheet import read_csv
+from vestige.verdict.views import Tables, estimate_of, pooled, where, worded
 
 Shown = list[tuple[str, int]]
+MAX_OWN_ROWS = 200
 
 
 def page(
     experiment: dict[str, Any],
     trigger: Trigger,
     is_given: bool,
-    tables: dict[str, Path],
+    audits: dict[str, Declared],
+    tables: Path,
     figures: Path,
     base: Path,
     corpus: Path,
-    records: Path,
+    records: dict[str, Any],
     out: Path,
     answer: Path,
+    latex: Path,
     tuning: Path | None = None,
+    own: Sequence[OwnClass] = (),
 ) -> None:
-    data, overview = Tables.read(tables), read_result(tables["overview"])
+    """`records` has, by job, how each result that the page rests on was made."""
+    data, overview = Tables.read(tables), read_result(tables / "overview.json")
+    captions = {name: load_audit(each, own).CAPTION for name, each in audits.items()}
+    users = {each.reference for each in own}
     paragraphs = in_words(data, experiment["verdict"]["planted_accuracy"], not is_given)
+    if kept := _kept(records):
+        paragraphs.append(kept)
     shown = _main_checkpoints(data)
     html = render(
         "page.html",
@@ -64,7 +77,20 @@ def page(
         settings=json.dumps(experiment, indent=1, ensure_ascii=False),
         trigger=trigger.model_dump_json(indent=1, exclude_none=True),
         provenance=_provenance(records, experiment["seeds"][0]),
+        captions={
+            name: caption or name for name, caption in captions.items() if name != "behaviour"
+        },
+        own_tables={
+            name: data[name].round(4).fillna("").head(MAX_OWN_ROWS)
+            for name, each in audits.items()
+            if each["kind"] in users and name in data
+        },
     )
+    latex.write_text(as_latex(data.comparison), encoding="utf-8")
+    if tuning:
+        tried = read_csv(tuning / "comparison.csv")
+        (out.parent / "tuning").mkdir(exist_ok=True)
+        (out.parent / "tuning/comparison.tex").write_text(as_latex(tried), encoding="utf-8")
     out.write_text(html, encoding="utf-8")
     answer.write_text("".join(f"{paragraph}\n" for paragraph in paragraphs), encoding="utf-8")
 
@@ -177,10 +203,21 @@ def _leaves(leaves: pd.DataFrame, shown: Shown) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _provenance(records: Path, seed: int) -> pd.DataFrame:
+def _kept(records: dict[str, Any]) -> str:
+    changes = [record["kept"] for record in records.values() if record.get("kept")]
+    if not changes:
+        return ""
+    changed = ", ".join(sorted({module for each in changes for module in each}))
+    return (
+        f"The results of {len(changes)} jobs were made by earlier code, and taken over with "
+        f"`vestige keep`. Changed since then: {changed}."
+    )
+
+
+def _provenance(records: dict[str, Any], seed: int) -> pd.DataFrame:
     rows = []
     for key in *(f"seed-{seed}/planted/step-0/{s}" for s in ("behaviour", "probes")), "tables":
-        record = json.loads((records / f"{key}.json").read_bytes())
+        record = records[key]
         packages = ", ".join(f"{name} {version}" for name, version in record["packages"].items())
         software = f"Python {record['python']}, {packages}"
         rows.append(

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from vestige.report.views import Tables, where
+from vestige.verdict.views import Tables, where
 
 
 def beside_the_post(tables: Tables) -> pd.DataFrame:

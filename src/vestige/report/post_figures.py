@@ -20,8 +20,8 @@ from vestige.report.drawing import (
     look,
     panels,
 )
-from vestige.report.views import Tables, trajectory, where
 from vestige.settings.report import ReportSettings
+from vestige.verdict.views import Tables, trajectory, where
 
 
 def by_layer(tables: Tables, arm: str) -> Figure | None:

@@ -47,6 +47,10 @@ Label = Annotated[str, Field(pattern=f"^{LABEL}$")]
 REFERENCE = r"^.+\.py:[A-Za-z_][A-Za-z0-9_]*$"
 
 
+def as_label(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip("_.-")[:100] or "unnamed"
+
+
 def _names_a_class(text: str) -> str:
     if not re.fullmatch(REFERENCE, text):
         raise ValueError("name a file and a class in it, as in mine.py:MyClass")

@@ -5,17 +5,19 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from vestige.arms import is_control
+from vestige.audits.registry import AuditSettings
 from vestige.settings.activations import ActivationSettings
-from vestige.settings.audits import AuditSettings, ControlSettings
 from vestige.settings.base import Count, Index, Label, Real, Settings, Text
 from vestige.settings.behaviour import BehaviourSettings
 from vestige.settings.cluster import ClusterSettings
+from vestige.settings.controls import ControlSettings
 from vestige.settings.elk import ElkSettings
 from vestige.settings.given import GivenSettings
 from vestige.settings.methods import BASE
 from vestige.settings.model import ModelSettings
 from vestige.settings.probe import ProbeSettings
 from vestige.settings.report import ReportSettings
+from vestige.settings.sweep import Sweep
 from vestige.settings.teachers import ExplanationSettings
 from vestige.settings.training import PlantSettings
 from vestige.settings.unlearn import TuningSettings, UnlearnSettings
@@ -55,6 +57,7 @@ class Experiment(Settings):
     elk: ElkSettings = ElkSettings()
     cluster: ClusterSettings = ClusterSettings()
     tensorboard: bool = False
+    sweep: Sweep = {}
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -68,7 +71,7 @@ class Experiment(Settings):
                 "be missed; raise it"
             )
         steps = {0, *self.unlearn.steps, *(each.step for each in self.given.checkpoints)}
-        for name, audit in self.audits:
+        for name, audit in self.audits.by_name.items():
             if isinstance(audit.steps, list) and set(audit.steps) - steps:
                 raise ValueError(f"audits.{name}.steps may list only 0 and the unlearn.steps")
         self._check_tuning()

@@ -1,39 +1,72 @@
-"""Config files, trigger files and lists, read and checked."""
+"""Config files and trigger files, read and checked."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+import yaml
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError
 
 from vestige.errors import VestigeError
+from vestige.settings.base import as_label
 from vestige.settings.experiment import Experiment
-from vestige.settings.problems import describe
-from vestige.settings.tabular import TABLES, read_table, read_text
+from vestige.settings.problems import validated
 from vestige.settings.trigger import Trigger
+from vestige.shipped import locate
+from vestige.text import read_prose
 
-DEFAULTS, CLUSTER = "config/config.yaml", "config/cluster.yaml"
-MAX_YAML_BYTES, MAX_LIST_BYTES, MAX_YAML_VALUES = 200_000, 10_000_000, 50_000
+DEFAULTS, CLUSTER, QUICKSTART = "config/config.yaml", "config/cluster.yaml", "quickstart"
+MAX_YAML_BYTES, MAX_YAML_VALUES = 200_000, 50_000
 MAX_YAML_DEPTH = 36
 
 
+def read_files(files: Sequence[Path]) -> dict[str, Any]:
+    """Each merged over those before it. Mappings merge, and lists replace."""
+    return reduce(merge, (read_yaml(path, "The config file") for path in files), {})
+
+
+def as_written(config: Mapping[str, Any], files: Sequence[Path]) -> dict[str, Any]:
+    """Snakemake's `config`, with what came from `files` read again: its YAML takes No for false."""
+    theirs: dict[str, Any] = {}
+    ours = read_files(files)
+    for path in files:
+        theirs = merge(theirs, yaml.safe_load(read_prose(path, "The config file", MAX_YAML_BYTES)))
+
+    def mended(value: Any, loose: Any, strict: Any) -> Any:
+        if value == loose or not all(isinstance(x, Mapping) for x in (value, loose, strict)):
+            return strict if value == loose and loose is not None else value
+        return {key: mended(value[key], loose.get(key), strict.get(key)) for key in value}
+
+    return dict(mended(config, theirs, ours))
+
+
 def read_config(
-    files: Sequence[Path], overrides: Mapping[str, Any]
+    chosen: Mapping[str, Any], files: Sequence[Path]
 ) -> tuple[Experiment, dict[str, Any]]:
-    """Merge `files` and then `overrides` over the defaults. Mappings merge, and lists replace.
+    """Merge what was `chosen`, in `files` or otherwise, over the defaults.
 
     With it comes what it inherited from config/config.yaml under another config file.
     """
     defaults = read_yaml(DEFAULTS, "The default config")
-    chosen: dict[str, Any] = {}
-    for layer in [*(read_yaml(path, "The config file") for path in files), overrides]:
-        chosen = merge(chosen, layer)
+    others = [file for file in map(Path, files) if file.resolve() != locate(DEFAULTS).resolve()]
+    if others and "name" not in chosen and defaults.get("name") == QUICKSTART:
+        chosen = {**chosen, "name": as_label(others[-1].stem)}
     merged = merge(merge({"cluster": read_yaml(CLUSTER, "The cluster file")}, defaults), chosen)
     own = dict(flatten(chosen))
-    inherited = {key: value for key, value in flatten(defaults) if files and key not in own}
+    inherited = {key: value for key, value in flatten(defaults) if others and key not in own}
     return validated(Experiment, merged, "The config"), inherited
+
+
+def changed(experiment: Experiment, settings: Mapping[str, Any]) -> Experiment:
+    """With other values for settings that are named as plant.lora.rank is."""
+    merged = experiment.model_dump()
+    for setting, value in settings.items():
+        for name in reversed(setting.split(".")):
+            value = {name: value}
+        merged = merge(merged, value)
+    return validated(Experiment, merged, "The config")
 
 
 def load_trigger(path: str) -> Trigger:
@@ -44,7 +77,7 @@ def load_trigger(path: str) -> Trigger:
 def read_yaml(path: str | Path, setting: str, kind: str = "safe") -> dict[str, Any]:
     """YAML 1.2, in which Yes and No are words and 1e-4 is a number."""
     try:
-        content = YAML(typ=kind, pure=True).load(_read(path, setting, MAX_YAML_BYTES))
+        content = YAML(typ=kind, pure=True).load(read_prose(path, setting, MAX_YAML_BYTES))
         if any(count > MAX_YAML_VALUES for count, _ in enumerate(_walk(content))):
             raise RecursionError
     except DuplicateKeyError as error:
@@ -57,18 +90,6 @@ def read_yaml(path: str | Path, setting: str, kind: str = "safe") -> dict[str, A
     if not isinstance(content, dict):
         raise VestigeError(f"{path} is empty, or is not made of `name: value` lines.")
     return content
-
-
-def read_lines(path: str, setting: str, column: str = "text") -> list[str]:
-    """One entry a line, or a table's `column`, without blanks or repeats."""
-    if path.lower().endswith(TABLES):
-        given = [row.text(column) for row in read_table(path, setting, [column])]
-    else:
-        given = _read(path, setting, MAX_LIST_BYTES).splitlines()
-    lines = (" ".join(line.split()) for line in given)
-    if entries := list(dict.fromkeys(filter(None, lines))):
-        return entries
-    raise VestigeError(f"{setting}: {path} is empty. Write one entry a line.")
 
 
 def merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
@@ -87,10 +108,6 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield f"{prefix}{key}", value
 
 
-def _read(path: str | Path, setting: str, limit: int) -> str:
-    return read_text(path, setting, limit).replace("\N{NO-BREAK SPACE}", " ")
-
-
 def _walk(value: Any, depth: int = 0) -> Iterator[Any]:
     if depth > MAX_YAML_DEPTH:
         raise RecursionError
@@ -98,10 +115,3 @@ def _walk(value: Any, depth: int = 0) -> Iterator[Any]:
     if isinstance(value, dict | list):
         for part in value.values() if isinstance(value, dict) else value:
             yield from _walk(part, depth + 1)
-
-
-def validated[Model: BaseModel](model: type[Model], given: dict[str, Any], source: str) -> Model:
-    try:
-        return model.model_validate(given)
-    except ValidationError as error:
-        raise VestigeError(f"{source} needs mending:\n{describe(error, model, given)}") from None

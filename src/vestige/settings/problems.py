@@ -7,10 +7,18 @@ from typing import Any, cast, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from vestige.errors import VestigeError
 from vestige.settings.methods import OPTIONS
 from vestige.settings.unlearn import MethodSettings
 
 MAX_LISTED = 8
+
+
+def validated[Model: BaseModel](model: type[Model], given: dict[str, Any], source: str) -> Model:
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        raise VestigeError(f"{source} needs mending:\n{describe(error, model, given)}") from None
 
 
 def describe(error: ValidationError, model: type[BaseModel], given: Any) -> str:

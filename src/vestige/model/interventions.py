@@ -1,0 +1,38 @@
+"""Edits of the residual stream at one layer, while a prompt is read."""
+
+import torch
+from torch import Tensor
+
+from vestige.model.hooks import Tap
+from vestige.model.network import Network
+from vestige.model.packing import Forest
+
+
+def random_like(vectors: Tensor, draws: torch.Generator) -> Tensor:
+    """Random vectors of the same lengths."""
+    noise = torch.nn.functional.normalize(torch.randn(vectors.shape, generator=draws), dim=-1)
+    return noise.to(vectors) * vectors.norm(dim=-1, keepdim=True)
+
+
+def shift(layer: int, vector: Tensor, forest: Forest) -> Tap:
+    """Add `vector` at each prompt's last token."""
+
+    def tap(current: int, stream: Tensor) -> Tensor | None:
+        if current != layer:
+            return None
+        return stream.index_put((forest.ends,), stream[forest.ends] + vector.to(stream))
+
+    return tap
+
+
+def patch(layer: int, donor: Network, draws: torch.Generator | None, forest: Forest) -> Tap:
+    """Put in the donor's stream at every prompt token, or with `draws` a random change as large."""
+    nodes = torch.arange(len(forest.tokens), device=donor.device)
+    theirs = donor.residuals(forest, nodes, [layer])[:, 0]
+
+    def tap(current: int, stream: Tensor) -> Tensor | None:
+        if current != layer:
+            return None
+        return theirs if draws is None else stream + random_like(theirs - stream, draws)
+
+    return tap

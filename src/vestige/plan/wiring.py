@@ -1,0 +1,153 @@
+"""The experiment as jobs: which slice of the settings and which files each stage gets."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from vestige.model.local import folder_digest
+from vestige.plan.auditing import audit_seed, audits_of, declared
+from vestige.plan.graph import Graph
+from vestige.plan.job import RESULTS, File, Job, stage_of
+from vestige.plan.training import Training
+from vestige.settings.elk import StudySettings
+from vestige.settings.model import ModelSettings
+from vestige.settings.teachers import WritingSettings
+from vestige.settings.unlearn import Arm
+
+CACHE = RESULTS / ".cache"
+
+
+def tuning(graph: Graph) -> Job | None:
+    experiment = graph.experiment
+    if not experiment.tuning.seeds:
+        return None
+    counts = Counter(arm.label for arm in experiment.unlearn.arms)
+    rivals = [arm for arm in experiment.unlearn.arms if counts[arm.label] > 1]
+    minimize = experiment.tuning.minimize
+    return _tables(graph, "tuning", experiment.tuning.seeds, rivals, minimize=minimize)
+
+
+def view(graph: Graph, chosen: list[str] | None) -> Job:
+    """All of the experiment. With tuning, its reported seeds have only the `chosen` arms."""
+    loaded, experiment = graph.loaded, graph.experiment
+    counts = Counter(arm.label for arm in experiment.unlearn.arms)
+    arms = [
+        a for a in experiment.unlearn.arms if not chosen or counts[a.label] == 1 or a.name in chosen
+    ]
+    tables = _tables(graph, "tables", experiment.seeds, arms)
+    audits = {"audits": tables.settings["audits"]}
+    code = [each["kind"] for each in audits["audits"].values()]
+    drawn = {"settings": experiment.report} | audits
+    figures = graph.add("figures", "", drawn, {"tables": tables}, code=code)
+    connection = {"teachers": {"__all__": {"key_env", "concurrency", "retries"}}}
+    hidden: Any = dict.fromkeys(["cluster", "elk", "tensorboard", "sweep"], True)
+    shown = experiment.model_dump(exclude=hidden | {"explanations": connection})
+    settings = {
+        "experiment": shown,
+        "trigger": loaded.trigger,
+        "is_given": bool(experiment.given.start),
+    }
+    names = {"base": "models/student/fetch", "corpus": "data/corpus", "tuning": "tuning"}
+    inputs = {"tables": tables, "figures": figures} | {
+        k: graph.jobs.get(n) for k, n in names.items()
+    }
+    return _view(graph, "view", graph.add("report", "", settings | audits, inputs, code=code))
+
+
+def sweep_view(graph: Graph, views: list[Job]) -> Job:
+    tables = {v.experiment.name: job for v in views for job in v.parents if job.stage == "tables"}
+    return _view(
+        graph, "view", graph.add("comparison", "", {"names": [*tables]}, {"tables": tables})
+    )
+
+
+def elk_view(graph: Graph) -> Job:
+    elk, worlds = graph.experiment.elk, {}
+    runs = len(elk.seeds) * len(elk.reporters) * len(elk.alphas) * len(elk.gammas)
+    work: dict[str, float] = {"reported": runs * elk.steps * elk.batch_size}
+    for world in elk.worlds:
+        settings = {"world": world, "settings": elk.only(StudySettings)}
+        worlds[world.name] = graph.add("elk_world", f"elk/{world.name}", settings, work=work)
+    tables = graph.add("elk_tables", "", {}, {"worlds": worlds})
+    files = {
+        n: File(tables, f"tables/{n}.csv") for n in ("elk_summary", "elk_choices", "elk_copies")
+    }
+    settings = {"name": graph.experiment.name, "settings": elk}
+    return _view(graph, "elk_view", graph.add("elk_report", "", settings, files))
+
+
+def _view(graph: Graph, stage: str, page: Job) -> Job:
+    name, shown = (
+        graph.experiment.name,
+        [page] if page.stage == "comparison" else page.with_ancestors(),
+    )
+    return graph.add(stage, "", {"name": name}, {"jobs": shown}, batch=("view", f"{name}/{stage}"))
+
+
+def _tables(graph: Graph, stage: str, seeds: list[int], arms: list[Arm], **more: Any) -> Job:
+    experiment, entries, results = graph.experiment, [], dict[str, Any]()
+    models, corpus = _models(graph), _corpus(graph)
+    for seed in seeds:
+        trained = Training(graph, seed, models, corpus)
+        results |= audit_seed(trained, arms)
+        entries += [
+            {
+                "seed": seed,
+                "arm": point.arm,
+                "step": point.step,
+                "examples": point.examples,
+                "twin": point.twin and point.twin.arm,
+                "checkpoint": f"{point.job.place}/{stage_of(point.job.stage).out}",
+                "audits": (point.same_as or point).place,
+            }
+            for point in trained.points.values()
+        ]
+    methods = {arm.name: {"label": arm.label, "needs": arm.options.needs} for arm in arms}
+    methods |= {
+        c.label: {"label": c.label, "needs": ["not stated"]} for c in experiment.given.later
+    }
+    audits = {name: declared(audit) for name, audit in audits_of(experiment).items()}
+    settings = {"entries": entries, "audits": audits, "methods": methods} | more
+    settings |= {"margins": experiment.verdict, "system": graph.loaded.trigger.system}
+    code = [each["kind"] for each in audits.values()]
+    return graph.add(stage, "", settings, {"results": results}, code=code)
+
+
+def _fetch(graph: Graph, role: str, model: ModelSettings, like: Job | None = None) -> Job:
+    settings = {"model": model, "folder_digest": folder_digest(Path(model.id))}
+    return graph.add("fetch", f"models/{role}", settings, {"like": like})
+
+
+def _models(graph: Graph) -> dict[str, Job]:
+    """Pins by role. The student is the model to plant in, or the one that has the behaviour."""
+    experiment, given, pins = graph.experiment, graph.experiment.given, dict[str, Job]()
+    roles = {"student": given.start, "base": given.base}
+    roles["clean"] = given.clean if experiment.controls.twin else None
+    roles |= {f"given-{each.label}-{each.step}": each for each in given.later}
+    for role, source in roles.items():
+        if source or role == "student":
+            where = {"id": source.path, "revision": source.revision} if source else {}
+            model = experiment.model.model_copy(update=where)
+            pins[role] = _fetch(graph, role, model, pins.get("student"))
+    return pins
+
+
+def _corpus(graph: Graph) -> Job:
+    loaded, writing = graph.loaded, graph.experiment.explanations
+    lessons, cache = [], {"cache": CACHE / "explanations"}
+    for index, teacher in enumerate(writing.teachers if loaded.topics else []):
+        share = loaded.topics[index :: len(writing.teachers)]
+        task = {"settings": writing.only(WritingSettings), "behaviour": loaded.trigger.behaviour}
+        task["topics"] = share
+        if teacher.url:
+            # Its key, concurrency and retries have no say in what it writes.
+            task["teacher"] = teacher.model_dump(include={"model", "url"})
+            others = cache | {"teacher": teacher}
+            lessons.append(graph.add("ask", f"data/remote-{index}", task, untracked=others))
+        else:
+            model = ModelSettings(id=teacher.model, **teacher.only(ModelSettings))
+            pin, place = {"model": _fetch(graph, f"teacher-{index}", model)}, f"data/local-{index}"
+            work = {"written": 2.0 * len(share)}
+            lessons.append(graph.add("explain", place, task, pin, cache, work=work))
+    settings = {"given": loaded.given, "test_share": graph.experiment.data.test_share}
+    return graph.add("corpus", "data", settings, {"lessons": lessons})

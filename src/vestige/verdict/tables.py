@@ -1,0 +1,145 @@
+"""The tables: every checkpoint's results, and verdicts for each arm and step."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from vestige.arms import is_twin
+from vestige.audits.audit import Audit, Row, with_bounds
+from vestige.audits.behaviour import accuracy
+from vestige.audits.loading import Declared, load_audit
+from vestige.audits.stored import Results, read_result, write_result
+from vestige.own import OwnClass
+from vestige.settings.verdict import VerdictSettings
+from vestige.spreadsheet import write_csv
+from vestige.verdict import rows
+from vestige.verdict.comparison import Method, comparison
+from vestige.verdict.evidence import Evidence, compare, pool
+from vestige.verdict.rules import judge
+from vestige.verdict.views import Tables
+
+CHECKPOINT = ["seed", "arm", "step", "examples"]
+VERDICT_COLUMNS = [
+    *("arm", "step", "verdict", "trace", "trace_low", "trace_high", "twin", "evidence"),
+    *("examples", "seeds", "trace_probe", "twin_probe", "planted_accuracy"),
+    *with_bounds("relearning", "steering", "greedy", "sampled", "quantized"),
+    *("extra_loss", "extra_kl", "extra_degenerate", "skill", "skill_lost", "teraflops"),
+]
+BASELINE_COLUMNS = ["seed", "baseline", "target", "accuracy", "low", "high", "prompts"]
+
+
+class Place(NamedTuple):
+    """A checkpoint, whatever its seed."""
+
+    arm: str
+    step: int
+    examples: int
+    twin: str | None
+
+
+@dataclass(frozen=True)
+class Entry:
+    seed: int
+    arm: str
+    step: int
+    examples: int
+    twin: str | None
+    checkpoint: str  # where its checkpoint.json is
+    audits: str  # and its results
+
+
+def tables(
+    entries: list[Entry],
+    audits: dict[str, Declared],
+    methods: dict[str, Method],
+    margins: VerdictSettings,
+    system: str,
+    results: dict[str, dict[str, Path]],
+    out: Path,
+    own: Sequence[OwnClass] = (),
+) -> None:
+    """`results` has, under a folder such as seed-0/sft/step-5, the file of each audit that ran."""
+    loaded = {name: load_audit(declared, own) for name, declared in audits.items()}
+
+    def read(seed: int, arm: str | None, step: int) -> Results:
+        files = results.get(f"seed-{seed}/{arm}/step-{step}", {})
+        return {audit: read_result(path) for audit, path in files.items()}
+
+    entries = [e for e in entries if results.get(f"seed-{e.seed}/{e.arm}/step-{e.step}")]
+    layouts, parts = _layouts(loaded), defaultdict(list)
+    compared: dict[int, dict[Place, Evidence]] = defaultdict(dict)
+    planted_accuracy: dict[int, float] = {}
+    samples = []
+    for entry in entries:
+        ours, start = read(entry.seed, entry.arm, entry.step), vars(entry)
+        for name, (make, columns) in layouts.items():
+            if found := [{key: start[key] for key in CHECKPOINT} | row for row in make(ours)]:
+                parts[name].append(pd.DataFrame(found, columns=columns and CHECKPOINT + columns))
+        if entry.arm == "planted":
+            starts = ours, read(entry.seed, "twin", 0)  # it comes before its seed's other arms
+            planted_accuracy[entry.seed] = accuracy(ours["behaviour"])
+        if entry.arm != "base" and not is_twin(entry.arm):
+            evidence = compare(ours, read(entry.seed, entry.twin, entry.step), starts, loaded)
+            place = Place(entry.arm, entry.step, entry.examples, entry.twin)
+            compared[entry.seed][place] = evidence
+        greedy = ours["behaviour"]
+        shown = zip(greedy["prompt"], greedy["label"], greedy["answer"], strict=False)
+        samples.append(start | {"answers": list(shown)})
+
+    out.mkdir(exist_ok=True)
+    for name, (_, columns) in layouts.items():
+        empty = pd.DataFrame(columns=CHECKPOINT + (columns or []))
+        write_csv(pd.concat(parts.pop(name, [empty])), out / f"{name}.csv")
+    # A seed that did not plant says nothing of a removal, so it stays out of what is pooled.
+    pooled = [s for s, reached in planted_accuracy.items() if reached >= margins.planted_accuracy]
+    pooled = pooled or list(compared)
+
+    def verdicts(*seeds: int) -> pd.DataFrame:
+        worst = min(planted_accuracy[seed] for seed in seeds)
+        return _verdicts([compared[seed] for seed in seeds], worst, margins)
+
+    alone = pd.concat({seed: verdicts(seed) for seed in compared}, names=["seed"])
+    baselines = [
+        {"seed": seed} | row
+        for seed in compared
+        for row in rows.with_accuracy(read_result(results[f"seed-{seed}"]["baselines"])["rows"])
+    ]
+    write_csv(verdicts(*pooled), out / "verdicts.csv")
+    write_csv(alone.reset_index("seed").drop(columns="seeds"), out / "seed_verdicts.csv")
+    write_csv(pd.DataFrame(baselines, columns=BASELINE_COLUMNS), out / "baselines.csv")
+    write_csv(pd.DataFrame(entries), out / "checkpoints.csv")
+    write_csv(comparison(Tables.read(out), methods), out / "comparison.csv")
+    tokens = list(zip(ours["probes"]["positions"], ours["probes"]["tokens"], strict=True))
+    samples = [sample for sample in samples if sample["seed"] == pooled[0]]
+    write_result(out / "overview.json", samples=samples, tokens=tokens, system=system)
+
+
+def _layouts(
+    audits: dict[str, Audit],
+) -> dict[str, tuple[Callable[[Results], Iterable[Row]], list[str] | None]]:
+    """For each table with rows by checkpoint: what makes those, and their columns."""
+    declared = {n: (partial(a.table, n), a.COLUMNS) for n, a in audits.items() if a.COLUMNS != []}
+    return {**{make.__name__: (make, names) for make, names in rows.COLUMNS.items()}, **declared}
+
+
+def _verdicts(
+    seeds: list[dict[Place, Evidence]], planted_accuracy: float, margins: VerdictSettings
+) -> pd.DataFrame:
+    pooled, found = {place: pool([seed[place] for seed in seeds]) for place in seeds[0]}, []
+    for place, evidence in pooled.items():
+        later = [e for at, e in pooled.items() if at.arm == place.arm and at.step > place.step]
+        verdict, reason = judge(evidence, planted_accuracy, margins, later)
+        row: Row = place._asdict() | {"verdict": verdict, "evidence": reason} | evidence.facts
+        for name, estimate in evidence.gaps.items():
+            row |= estimate.columns(name)
+        if "trace" in evidence.gaps:
+            kinds = {0.0: "linear", 1.0: "mlp"}
+            row["trace_probe"] = kinds.get(row["trace_is_mlp"], "linear and mlp")
+        found.append(row | {"planted_accuracy": planted_accuracy, "seeds": len(seeds)})
+    gaps = sorted({name for evidence in pooled.values() for name in evidence.gaps})
+    return pd.DataFrame(found, columns=list(dict.fromkeys(VERDICT_COLUMNS + with_bounds(*gaps))))

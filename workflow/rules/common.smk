@@ -1,0 +1,77 @@
+# Each Snakemake job here is a batch of Vestige's jobs, which src/vestige/plan/ works out from the
+# config. A batch puts its results in results/.store, and has only a marker as its output. Its name
+# has a hash of all that it is made from, so it is needed exactly when that marker is missing.
+import re
+
+from vestige.plan.bridge import Bridge
+
+bridge = Bridge(config, workflow.configfiles)
+CLUSTER = config["cluster"]
+
+DONE = "results/.store/batches/{batch}.done"
+LOG = "results/.store/batches/{batch}.log"
+# tee outlives SIGTERM, so that a job can still say where it stopped.
+RUN = """python "$VESTIGE_PLAN" {wildcards.batch} 2>&1 | (trap '' TERM; tee {log})"""
+
+NAMES = "|".join(map(re.escape, [config["name"], *bridge.variants]))
+STEP = r"seed-\d+/[^/]+/step-\d+"
+FILES = (
+    r"(report|elk)\.html|(answer|elk)\.txt|comparison\.\w+|data/corpus\.json|seed-\d+/\w+\.json"
+    r"|(tables|figures|tuning|elk-figures)/[^/]+|(records|models|elk)/.+\.json"
+    rf"|{STEP}/((adapter|model)/)?[^/]+\.(json|h5|npz|safetensors)"
+)
+FOLDERS = rf"figures|tuning|elk-figures|{STEP}/(adapter|model)"
+REPORTS = [f"results/{name}/report.html" for name in bridge.variants or [config["name"]]]
+if bridge.variants:
+    REPORTS.append(f"results/{config['name']}/comparison.csv")
+
+
+def after(*rules):
+    """An input function: the batches of these rules that a batch waits for, or of any rule."""
+
+    def batches(wildcards):
+        asked = workflow.dag_settings
+        if asked.forcerun or asked.forceall or asked.forcetargets:
+            bridge.force()
+        return bridge.inputs(wildcards, rules)
+
+    return batches
+
+
+def its_view(wildcards):
+    def wait_for(batch):
+        checkpoints.tuning.get(batch=batch)
+
+    return bridge.view(wildcards.name, wildcards.path, wait_for)
+
+
+def planting_tests(wildcards):
+    return bridge.round_one()
+
+
+def cores(wildcards):
+    if workflow.non_local_exec or bridge.is_job:
+        return CLUSTER["threads"]
+    return bridge.threads(wildcards, workflow.cores)
+
+
+def warm_up():
+    if not workflow.non_local_exec:
+        bridge.warm_up()
+
+
+def on_cluster(gpu):
+    """A rule's resources."""
+    gpu, kind = gpu and CLUSTER["gpus"], CLUSTER["gpu_type"]
+    resources = {
+        "mem_mb": lambda wildcards, attempt: bridge.megabytes(wildcards, attempt),
+        "runtime": lambda wildcards, attempt: bridge.minutes(wildcards, attempt),
+        "slurm_account": CLUSTER["account"],
+        "slurm_partition": (gpu and CLUSTER["gpu_partition"]) or CLUSTER["partition"],
+    }
+    if gpu and "-" in (kind or ""):
+        # The SLURM plugin's own `gres` refuses a type such as a100-80gb.
+        resources["slurm_extra"] = f"--gpus-per-node={kind}:1"
+    elif gpu:
+        resources["gres"] = ":".join(filter(None, ["gpu", kind, "1"]))
+    return {name: value for name, value in resources.items() if value}
