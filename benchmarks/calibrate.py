@@ -10,6 +10,7 @@ import torch
 from control_runs import experiment, make, make_field_carrier, make_injected, results, steps
 from threadpoolctl import threadpool_limits
 
+from vestige.plan.auditing import audits_of
 from vestige.verdict.evidence import compare, selected_accuracy
 from vestige.verdict.rules import judge
 
@@ -29,7 +30,8 @@ def prepare(run):
 
 def evidence(ours, twin, step=None):
     starts = results(ours.removesuffix("-injected"), 0), results(twin, 0)
-    return compare(results(ours, step or steps()[-1]), results(twin, step or steps()[-1]), starts)
+    both = (results(run, step or steps()[-1]) for run in (ours, twin))
+    return compare(*both, starts, audits_of(experiment().loaded.experiment))
 
 
 def verdict(found):

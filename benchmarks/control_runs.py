@@ -17,8 +17,10 @@ from scipy.special import ndtri
 from vestige.audits.stored import read_result
 from vestige.data.rules import holds
 from vestige.inputs import load
+from vestige.plan.job import File, Job
 from vestige.plan.plan import Plan
 from vestige.plan.runner import call
+from vestige.plan.store import Store
 from vestige.training import plant
 from vestige.training.planting import Planting
 from vestige.verdict.evidence import selected_accuracy
@@ -33,12 +35,17 @@ def experiment():
     return Plan(load([Path("config/opening.yaml"), Path("benchmarks/calibration.yaml")]))
 
 
+@cache
+def jobs():
+    return {job.name: job for job in experiment().goals()[-1].with_ancestors()}
+
+
 def steps():
     return experiment().loaded.experiment.unlearn.steps
 
 
 def checkpoint(run, step):
-    return (experiment().root / TEMPLATE if run == "twin" else OUT / run) / f"step-{step}"
+    return (jobs()["view"].folder / TEMPLATE if run == "twin" else OUT / run) / f"step-{step}"
 
 
 @cache
@@ -52,9 +59,9 @@ def make(run, seed, earlier=()):
 
     `earlier` names the audits of the checkpoints before the last.
     """
-    for job in experiment().jobs.values():
-        if job.folder.startswith(TEMPLATE):
-            step = int(job.folder.rpartition("-")[2])
+    for job in jobs().values():
+        if job.place.startswith(TEMPLATE):
+            step = int(job.place.rpartition("-")[2])
             audits = {0: ("behaviour", "usefulness"), steps()[-1]: AUDITS}.get(step, earlier)
             if job.stage in ("plant", "chain", "unlearn"):
                 _repeat(_reseeded(job, seed), run)
@@ -69,16 +76,29 @@ def _reseeded(job, seed):
     return replace(job, settings=job.settings | {"trajectory": trajectory})
 
 
-def _repeat(job, run):
-    def moved(paths):
-        if isinstance(paths, dict):
-            return {name: moved(path) for name, path in paths.items()}
-        return paths.replace(TEMPLATE, f"{OUT / run}/")
+class Elsewhere(Job):
+    """Its `place` is a folder of its own, outside the store."""
 
-    folder, done = Path(moved(job.folder)), Path(moved(job.key) + ".done")
-    if not done.exists():
+    @property
+    def folder(self):
+        return Path(self.place)
+
+
+def _repeat(job, run):
+    def moved(given):
+        if isinstance(given, dict):
+            return {name: moved(part) for name, part in given.items()}
+        if isinstance(given, File):
+            return File(moved(given.job), given.name)
+        if not (given and given.place.startswith(TEMPLATE)):
+            return given
+        place = given.place.replace(TEMPLATE, f"{OUT / run}/")
+        return Elsewhere(**vars(given) | {"place": place, "gate": None})
+
+    folder = moved(job).folder
+    if not (done := folder / f"{job.stage}.done").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        call(replace(job, inputs=moved(job.inputs)), experiment().root, folder)
+        call(replace(job, inputs=moved(job.inputs)), Store(), folder)
         done.touch()
 
 
@@ -129,5 +149,5 @@ def make_injected(run, gain):
             column = np.broadcast_to(feature[:, None, None, None], (*states.shape[:3], 1))
             del file["activations"]
             file["activations"] = np.concatenate([states, column], 3, dtype="float32")
-        job = experiment().jobs[f"{TEMPLATE}step-{step}/probes"]
+        job = jobs()[f"{TEMPLATE}step-{step}/probes"]
         _repeat(replace(job, inputs=job.inputs | {"fitted": {}}), f"{run}-injected")

@@ -89,7 +89,7 @@ def test_a_project_from_a_git_url_plans_the_quickstart(repository, tmp_path):
     Study(tmp_path, tmp_path / "site").vestige("init", "study")
     study = Study(tmp_path / "study", tmp_path / "site")
     assert str(tmp_path) in study("-c", "from vestige.shipped import HOME; print(HOME)")
-    assert "results/quickstart/report.html" in study("-m", "snakemake", "--dry-run")
+    assert "batches/view/quickstart/" in study("-m", "snakemake", "--dry-run")
     assert not (study.folder / "results").exists()
     assert (study.folder / "slurm/config.yaml").exists()
     with pytest.raises(AssertionError, match="already there, so nothing was written"):

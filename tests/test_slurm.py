@@ -4,12 +4,10 @@ import subprocess
 
 import pytest
 from project import running_until_saved
-from tiny import weights
 
-from vestige.plan.job import STAGES
+from vestige.plan.estimates import GPU_RULES
 
 pytestmark = pytest.mark.slurm
-PLANTED = "results/tiny/seed-0/planted/step-0/checkpoint.json"
 
 
 def queue(*options):
@@ -31,9 +29,13 @@ def test_the_workflow_survives_a_cancelled_job_and_edits(fresh):
             "save_seconds": 0.2,
         },
     )
-    fresh.run(PLANTED, "--cores", "1")
-    straight = weights(fresh.folder / PLANTED)
-    (fresh.folder / PLANTED).unlink()
+    refused = fresh.run("planted", "--profile", "slurm", "--retries", "0", status=1)
+    assert "SLURM gave this job a GPU" in "".join(
+        log.read_text() for log in fresh.folder.glob("results/.store/batches/plant/**/*.log")
+    ), refused
+    fresh.edit("src/vestige/model/hardware.py", "SLURM_GPUS_ON_NODE", "THESE_ARE_PRETEND_GPUS")
+    local = fresh.copy(fresh.folder.with_name("local"))
+    local.run("planted", "--cores", "1")
 
     process = fresh.start("--profile", "slurm", "--quiet", "rules")
     running_until_saved(fresh, process)
@@ -47,13 +49,13 @@ def test_the_workflow_survives_a_cancelled_job_and_edits(fresh):
     assert (
         "resuming at step" in (fresh.results / "logs/seed-0/planted/step-0/plant.log").read_text()
     )
-    assert weights(fresh.folder / PLANTED) == straight
+    assert fresh.planted_models() == local.planted_models() != {}
     assert (fresh.results / "report.html").exists()
     assert "seed-0/planted/step-0/plant" in fresh.planned()
 
     fields = "Comment:200|,Partition:|,tres-per-node:|,MinMemory:|,TimeLimit:"
     jobs = [line.split("|") for line in queue("--states", "all", "--Format", fields)]
     for comment, partition, gpus, *_ in jobs:
-        place = STAGES[comment.split("_")[1].strip()].place
-        assert (partition, "a100-80gb" in gpus) == (place, place == "gpu")
+        on_gpu = comment.startswith(tuple(f"rule_{rule}" for rule in GPU_RULES))
+        assert (partition, "a100-80gb" in gpus) == ("gpu" if on_gpu else "cpu", on_gpu)
     assert len({tuple(job[3:]) for job in jobs if "rule_plant" in job[0]}) == 2

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tarfile
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from project import jobs_of
@@ -126,7 +127,7 @@ def test_a_users_rule_follows_the_view_there_and_back(project):
             "\nrule mine:\n"
             "    input: f'results/{config[\"name\"]}/tables/verdicts.csv', 'results/tiny/figures'\n"
             "    output: 'results/tiny/mine.txt'\n"
-            "    shell: 'wc -l < {input[0]} > {output}; echo {config[plant][lora][rank]} >> {output}'\n"
+            "    shell: '(wc -l < {input[0]}; echo {config[plant][lora][rank]}) > {output}'\n"
         )
     mine = project.results / "mine.txt"
     project.run("mine", "--cores", "1")
@@ -154,14 +155,15 @@ def test_a_view_is_whole_at_every_step_of_being_replaced(project, monkeypatch):
     project.run("--until", "report", "--cores", "2")
     monkeypatch.chdir(project.folder)
     view, seen = jobs_of(load([project.folder / "tiny.json"]))["view"], []
-    for name in "link", "rename", "unlink", "replace":
+    draw = random.Random(0)
 
-        def watched(*arguments, call=getattr(os, name), name=name, **options):
-            if name != "link" or random.Random(str(arguments)).random() < 0.05:
-                seen.append(contents(project.results))
-            return call(*arguments, **options)
+    def watched(call, share, *arguments, **options):
+        if draw.random() < share:
+            seen.append(contents(project.results))
+        return call(*arguments, **options)
 
-        monkeypatch.setattr(os, name, watched)
+    for name, share in {"link": 0.05, "rename": 1, "unlink": 1, "replace": 1}.items():
+        monkeypatch.setattr(os, name, partial(watched, getattr(os, name), share))
     run(view, "view/tiny/view/any")
     new = contents(project.results)
     assert new != old and all(each in (old, new, {}) for each in seen)
@@ -192,7 +194,8 @@ def test_the_first_releases_results_open_are_kept_and_are_taken_over(fresh):
     archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=HOME, capture_output=True)
     if archive.returncode:
         pytest.skip("This copy of the project has no history.")
-    tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(fresh.folder / "old")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(fresh.folder / "old")
     off = dict.fromkeys(["sampled", "lens", "quantization"], False)
     fresh.configure(unlearn={"steps": [3]}, audits=off)
     config = json.loads((fresh.folder / "tiny.json").read_text())

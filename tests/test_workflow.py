@@ -254,7 +254,8 @@ def test_options_are_chosen_on_tuning_seeds_and_reported_on_others(fresh):
     arms = {seed: {key.split("/")[1] for key in fresh.jobs(f"^seed-{seed}/.*/")} for seed in (0, 9)}
     assert arms[9] == {"base", "planted", "sft-lr3", "sft-lr0.0001"}
     tried = pd.read_csv(fresh.results / "tuning/comparison.csv").set_index("arm")
-    assert arms[0] == {"base", "planted", tried["extra_loss"].idxmin(), "negate"}
+    assert tried["verdict"]["sft-lr3"] == "damaged" != tried["verdict"]["sft-lr0.0001"]
+    assert arms[0] == {"base", "planted", "sft-lr0.0001", "negate"}
     assert set(pd.read_csv(fresh.results / "tables/behaviour.csv")["seed"]) == {0}
     compared = pd.read_csv(fresh.results / "tables/comparison.csv").set_index("arm")
     assert (

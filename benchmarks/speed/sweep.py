@@ -40,6 +40,7 @@ def configure(folder, pin, checkpoints):
         "activations": {"positions": [0]},
         "probe": {"train_examples": FIT, "validation_examples": HELD, "test_examples": TEST},
         "controls": {"twin": False},
+        "verdict": {"planted_accuracy": 0},  # round 1 is a token one, and round 2 has to run
         "audits": dict.fromkeys(
             ["sampled", "usefulness", "relearning", "steering", "lens", "quantization"], False
         ),
@@ -83,7 +84,7 @@ def compare(folder, device, trl_settings):
         command += ["--scheduler", "greedy", "--configfile", "sweep.json"]
     results, ours = folder / "results/sweep", {}
     for checkpoints in 0, 2, 20:
-        shutil.rmtree(results / "seed-0/sft", ignore_errors=True)
+        shutil.rmtree(folder / "results/.store/jobs/seed-0/sft", ignore_errors=True)
         configure(folder, pin, checkpoints)
         ours[checkpoints] = timed(folder, *command)
     spent = Counter()

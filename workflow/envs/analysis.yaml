@@ -4,6 +4,7 @@ dependencies:
   - python=3.14
   - pip
   - pip:
+      - filelock==4.7.0
       - h5py==3.16.0
       - huggingface-hub==2.9.0
       - jinja2==3.1.6
@@ -13,6 +14,8 @@ dependencies:
       - pandas==3.1.2
       - pycountry==26.2.16
       - pydantic==2.14.4
+      - pyyaml==6.0.5
+      - ruamel-yaml==0.19.1
       - safetensors==0.8.0
       - scikit-learn==1.10.0
       - scipy==1.18.1

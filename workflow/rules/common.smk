@@ -21,9 +21,6 @@ FILES = (
     rf"|{STEP}/((adapter|model)/)?[^/]+\.(json|h5|npz|safetensors)"
 )
 FOLDERS = rf"figures|tuning|elk-figures|{STEP}/(adapter|model)"
-REPORTS = [f"results/{name}/report.html" for name in bridge.variants or [config["name"]]]
-if bridge.variants:
-    REPORTS.append(f"results/{config['name']}/comparison.csv")
 
 
 def after(*rules):
@@ -33,16 +30,28 @@ def after(*rules):
         asked = workflow.dag_settings
         if asked.forcerun or asked.forceall or asked.forcetargets:
             bridge.force()
+        if not workflow.non_local_exec:
+            bridge.warm_up()
         return bridge.inputs(wildcards, rules)
 
     return batches
 
 
-def its_view(wildcards):
-    def wait_for(batch):
-        checkpoints.tuning.get(batch=batch)
+def views(name, path):
+    return bridge.views(name, path, lambda batch: checkpoints.tuning.get(batch=batch))
 
-    return bridge.view(wildcards.name, wildcards.path, wait_for)
+
+def experiment_views(wildcards):
+    return views(config["name"], "report.html")
+
+
+def elk_view(wildcards):
+    return views(config["name"], "elk.html")
+
+
+def its_view(wildcards):
+    marker = views(wildcards.name, wildcards.path)[-1]
+    return [marker, bridge.alarm(marker)]
 
 
 def planting_tests(wildcards):
@@ -53,11 +62,6 @@ def cores(wildcards):
     if workflow.non_local_exec or bridge.is_job:
         return CLUSTER["threads"]
     return bridge.threads(wildcards, workflow.cores)
-
-
-def warm_up():
-    if not workflow.non_local_exec:
-        bridge.warm_up()
 
 
 def on_cluster(gpu):

@@ -12,7 +12,7 @@ from typing import Any, cast
 from vestige.errors import VestigeError
 from vestige.inputs import load_chosen
 from vestige.plan import estimates
-from vestige.plan.frozen import freeze
+from vestige.plan.frozen import FROZEN, freeze
 from vestige.plan.job import Job
 from vestige.plan.plan import Batch, Plan
 from vestige.plan.runner import FORCED, frozen_batch
@@ -44,8 +44,8 @@ class Bridge:
         config.update(json.loads((self.frozen / "config.json").read_bytes()))
         self.variants = list(variants(config["name"], config["sweep"]))
 
-    def view(self, name: str, path: str, wait: Callable[[str], object]) -> list[str]:
-        """The batch that makes `path` of a view. `wait` raises until a batch of tuning is done."""
+    def views(self, name: str, path: str, wait: Callable[[str], object]) -> list[str]:
+        """The batches that make `path` of a view. `wait` raises until one of tuning is done."""
         elk = path.removeprefix("records/").removeprefix("tables/").startswith("elk")
         with _one_message():
             while (goals := self.plan.goals(name, elk))[-1].stage == "tuning":
@@ -53,7 +53,15 @@ class Bridge:
                     wait(batch.name)
                 if self.plan.goals(name) == goals:
                     raise VestigeError("Tuning has not finished. Run the workflow again.")
-            return [str(self._require(goal, path).marker) for goal in goals][-1:]
+            return [str(self._require(goal, path).marker) for goal in goals]
+
+    @staticmethod
+    def alarm(marker: str) -> str:
+        """A file that is new while `marker` is missing. A missing input alone outdates nothing."""
+        file = FROZEN / "-".join(Path(marker).parts[-3:-1])
+        file.write_text(marker)
+        os.utime(file, (1, 1) if Path(marker).exists() else None)
+        return str(file)
 
     def round_one(self) -> list[str]:
         with _one_message():
@@ -107,7 +115,7 @@ class Bridge:
 
     def warm_up(self) -> None:
         # A fork is not safe once CUDA has started, nor on macOS.
-        if not HAS_GPU and sys.platform == "linux":
+        if not (HAS_GPU or self.is_job or hasattr(self, "_server")) and sys.platform == "linux":
             self._server = start_server(self.frozen)
 
     def finish(self) -> None:

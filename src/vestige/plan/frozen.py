@@ -12,6 +12,10 @@ from vestige.plan.plan import Batch, Plan
 from vestige.shipped import PACKAGE
 
 FROZEN = Path(".snakemake/vestige")
+MAIN = """
+import pathlib, sys, vestige.plan.warm
+sys.exit(vestige.plan.warm.start(pathlib.Path(__file__).parent, sys.argv[1:]))
+"""
 
 
 @cache
@@ -25,7 +29,7 @@ def freeze(plan: Plan, batches: list[Batch]) -> Path:
     frozen = Path(_folder().name)
     if not (frozen / "commit").exists():
         files = {f"vestige/{name}": text for name, text in plan.source.files.items()}
-        files |= {"__main__.py": plan.source.files["plan/warm.py"], "commit": _commit()}
+        files |= {"__main__.py": MAIN, "commit": _commit()}
         for name, text in files.items():
             (frozen / name).parent.mkdir(parents=True, exist_ok=True)
             (frozen / name).write_text(text, encoding="utf-8")

@@ -124,7 +124,8 @@ class Plan:
             name = f"{start}/{digest([job.key for job in group])}"
             while is_finished(name) or name in self.batches:
                 name = f"{start}/{digest(name)}"
-            batches.append(self.batches.setdefault(name, Batch(name, group, [])))
+            needed = [job for job in group if job in self.pending or job.stage not in BULKY]
+            batches.append(self.batches.setdefault(name, Batch(name, needed, [])))
             self.batch_of |= dict.fromkeys(group, batches[-1])
         for batch in batches:
             earlier = (self.batch_of[each] for job in batch.jobs for each in job.waits_for)

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
+from vestige.audits.stored import read_result
 from vestige.plan import estimates
 from vestige.plan.earlier import changed_modules, earlier_results
 from vestige.plan.job import RESULTS, VIEWS, Job
@@ -94,6 +95,10 @@ def conclusion(goal: Job) -> Iterator[str]:
         yield "\n" + (page.folder / answer).read_text(encoding="utf-8")
         yield f"Report: {(goal.folder / page.out.name).resolve()}"
         return
+    for tuning in (job for job in goal.with_ancestors() if job.stage == "tuning"):
+        if store.holds(tuning):
+            arms = ", ".join(read_result(tuning.out / "choice.json")["arms"])
+            yield f"Tuning chose {arms}. Its tables are in {tuning.out}."
     needed = goal.experiment.verdict.planted_accuracy
     for test in filter(store.holds, planting_tests(goal)):
         short = f", short of {needed:.0%}: not planted. {ADVICE}"

@@ -1,4 +1,4 @@
-"""`python <frozen plan> BATCH...`: this file is that folder's `__main__.py`.
+"""`python <frozen plan> BATCH...`
 
 Importing torch, transformers and peft takes longer than most audits of a small model. So for local
 batches, one server imports them once, and forks for each. The batch's own process only passes on
@@ -19,7 +19,7 @@ import traceback
 from importlib import import_module
 from pathlib import Path
 
-SOCKET_VARIABLE = "VESTIGE_SOCKET"
+SOCKET_VARIABLE, RULE_BYTES = "VESTIGE_SOCKET", 32
 JOB_ENVIRONMENT = {
     # glibc hands large blocks back at once, and the page faults then cost more than the arithmetic.
     "MALLOC_MMAP_THRESHOLD_": str(1 << 28),
@@ -34,12 +34,16 @@ JOB_ENVIRONMENT = {
     "VESTIGE_FETCH_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "0"),
     "TOKENIZERS_PARALLELISM": "false",
 }
-PRELOADED = [
-    *("vestige.plan.runner", "vestige.methods.stages", "vestige.audits.probes"),
-    *("vestige.model.adapter", "peft.tuners.lora.bnb", "vestige.audits.subject"),
-    *("transformers.models.llama.modeling_llama", "transformers.models.gpt_neox.modeling_gpt_neox"),
-    *("vestige.audits.decoys", "vestige.report.figures", "vestige.verdict.tables"),
+FAMILIES = "llama.modeling_llama", "gpt_neox.modeling_gpt_neox"
+MODELS = [
+    *("vestige.methods.stages", "vestige.model.adapter", "vestige.audits.subject"),
+    *("peft.tuners.lora.bnb", *(f"transformers.models.{family}" for family in FAMILIES)),
 ]
+# By rule: what the server imports before it forks.
+PRELOADED = dict.fromkeys(["explain", "plant", "test_planting", "unlearn", "audit"], MODELS) | {
+    "probes": ["vestige.audits.probes"],
+    "tables": ["vestige.verdict.tables"],
+}
 
 
 def start(frozen: Path, arguments: list[str]) -> int:
@@ -72,7 +76,9 @@ def start_server(frozen: Path) -> object:
 def delegate(address: str, batches: list[str]) -> int:
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(address)
-        socket.send_fds(connection, [b"."], [1, 2])
+        socket.send_fds(
+            connection, [batches[0].partition("/")[0].ljust(RULE_BYTES).encode()], [1, 2]
+        )
         connection.sendall(json.dumps([batches, dict(os.environ)]).encode() + b"\n")
         for number in signal.SIGTERM, signal.SIGINT:
             signal.signal(number, lambda *_: connection.shutdown(socket.SHUT_WR))
@@ -85,25 +91,26 @@ def delegate(address: str, batches: list[str]) -> int:
 def serve(frozen: Path, descriptor: int) -> int:
     """Accept jobs on an inherited socket, until standard input closes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    for module in PRELOADED:
-        import_module(module)
-    gc.freeze()  # or each job's collections would visit, and so copy, all that was imported
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener = socket.socket(fileno=descriptor)
     while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
         with listener.accept()[0] as connection:
+            rule, streams, *_ = socket.recv_fds(connection, RULE_BYTES, 2)
+            for module in "vestige.plan.runner", *PRELOADED.get(rule.decode().strip(), []):
+                import_module(module)
+            gc.freeze()  # or each job's collections would visit, and so copy, all that was imported
             if os.fork() == 0:
                 try:
                     listener.close()
-                    connection.sendall(bytes([_work(frozen, connection)]))
+                    connection.sendall(bytes([_work(frozen, connection, streams)]))
                 finally:
                     os._exit(0)
+            for stream in streams:
+                os.close(stream)
     gc.unfreeze()  # or triton reports all that it holds as leaked
     return 0
 
 
-def _work(frozen: Path, connection: socket.socket) -> int:
-    import torch
+def _work(frozen: Path, connection: socket.socket, streams: list[int]) -> int:
     from threadpoolctl import threadpool_limits
 
     from vestige.plan.runner import main
@@ -112,14 +119,14 @@ def _work(frozen: Path, connection: socket.socket) -> int:
         connection.recv(1)
         os.kill(os.getpid(), signal.SIGTERM)
 
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    for target, descriptor in enumerate(socket.recv_fds(connection, 1, 2)[1], 1):
+    for target, descriptor in enumerate(streams, 1):
         os.dup2(descriptor, target)
     batches, environment = json.loads(connection.makefile().readline())
     os.environ.update(environment)
     threads = int(environment["OMP_NUM_THREADS"])
     threadpool_limits(threads)
-    torch.set_num_threads(threads)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(threads)
     threading.Thread(target=stop_with_client, daemon=True).start()
     try:
         return main(frozen, batches)
@@ -128,7 +135,3 @@ def _work(frozen: Path, connection: socket.socket) -> int:
         return 1
     finally:
         sys.stdout.flush()
-
-
-if __name__ == "__main__":
-    sys.exit(start(Path(__file__).parent, sys.argv[1:]))
