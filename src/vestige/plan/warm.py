@@ -34,6 +34,7 @@ JOB_ENVIRONMENT = {
     "VESTIGE_FETCH_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "0"),
     "TOKENIZERS_PARALLELISM": "false",
 }
+ALWAYS_PRELOADED = "vestige.plan.runner", "vestige.progress"
 FAMILIES = "llama.modeling_llama", "gpt_neox.modeling_gpt_neox"
 MODELS = [
     *("vestige.methods.stages", "vestige.model.adapter", "vestige.audits.subject"),
@@ -95,7 +96,7 @@ def serve(frozen: Path, descriptor: int) -> int:
     while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
         with listener.accept()[0] as connection:
             rule, streams, *_ = socket.recv_fds(connection, RULE_BYTES, 2)
-            for module in "vestige.plan.runner", *PRELOADED.get(rule.decode().strip(), []):
+            for module in *ALWAYS_PRELOADED, *PRELOADED.get(rule.decode().strip(), []):
                 import_module(module)
             gc.freeze()  # or each job's collections would visit, and so copy, all that was imported
             if os.fork() == 0:
