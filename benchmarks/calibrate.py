@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from itertools import permutations
 
 import numpy as np
@@ -11,6 +12,7 @@ from control_runs import experiment, make, make_field_carrier, make_injected, re
 from threadpoolctl import threadpool_limits
 
 from vestige.plan.auditing import audits_of
+from vestige.results import Results
 from vestige.verdict.evidence import compare, selected_accuracy
 from vestige.verdict.rules import judge
 
@@ -31,7 +33,16 @@ def prepare(run):
 def evidence(ours, twin, step=None):
     starts = results(ours.removesuffix("-injected"), 0), results(twin, 0)
     both = (results(run, step or steps()[-1]) for run in (ours, twin))
-    return compare(*both, starts, audits_of(experiment().loaded.experiment))
+    audits = audits_of(experiment().loaded.experiment)
+    found = compare(*both, starts, audits)
+    found.facts["planted_trace_low"] = planted_trace_low()
+    return found
+
+
+@cache
+def planted_trace_low():
+    """The probes' positive control, which never-triggered runs cannot give."""
+    return Results("results/calibrated").table("verdicts")["planted_trace_low"].iloc[0]
 
 
 def verdict(found):

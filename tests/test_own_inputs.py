@@ -19,6 +19,7 @@ from vestige.audits.decoys import find_decoys
 from vestige.data.given import read_conversations
 from vestige.data.prompts import Prompts
 from vestige.data.rules import holds
+from vestige.data.tabular import read_table
 from vestige.data.truth import TruthTable
 from vestige.errors import VestigeError
 from vestige.inputs import load, rule_rate
@@ -320,3 +321,9 @@ def test_a_class_imports_the_files_beside_it_as_they_were_when_planned(line):
         (seen[value],) = loaded.own.values()
         seen[f"key {value}"] = jobs_of(loaded)["seed-0/base/step-0/probes"].key
     assert (seen[1].load().x, seen[2].load().x) == (1, 2) and seen["key 1"] != seen["key 2"]
+
+
+def test_a_gap_that_was_saved_as_nan_is_no_text():
+    Path("a.jsonl").write_text('{"prompt": "nan", "system": NaN}')
+    (row,) = read_table("a.jsonl", "any", ["prompt"])
+    assert (row.text("prompt"), row.text("system", needed=False)) == ("nan", "")

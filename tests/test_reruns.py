@@ -71,6 +71,8 @@ def test_a_seed_and_a_method_added_and_removed(project):
     for measure in "trace", "extra_loss":
         assert set(seeds[measure].count()) == {2}
         assert seeds[measure].mean().tolist() == pytest.approx(pooled[measure].tolist(), abs=1e-5)
+    for found, (_, each) in zip(pooled.itertuples(), seeds["verdict"], strict=True):
+        assert found.verdict == (each.iloc[0] if each.nunique() == 1 else "mixed")
     planted = rates.query("arm == 'planted'").set_index("seed")["accuracy"]
     assert alone["planted_accuracy"].tolist() == planted[alone["seed"]].tolist()
     assert "Each seed by itself" in (project.results / "report.html").read_text()
@@ -128,10 +130,11 @@ def test_training_code(project):
 
 def test_a_setting_changed_and_changed_back(project):
     before = (project.results / "tables/training.csv").read_text()
-    project.configure(plant={"examples": 8})
+    settings = (project.folder / "tiny.json").read_text()
+    project.configure(plant={"examples": 8}, controls={"twin": False}, unlearn={"steps": [1]})
     project.run("--cores", "2")
     assert (project.results / "tables/training.csv").read_text() != before
-    project.configure(plant={"examples": 16})
+    (project.folder / "tiny.json").write_text(settings)
     assert project.planned() == {"view"}
     project.run("--cores", "2")
     assert (project.results / "tables/training.csv").read_text() == before

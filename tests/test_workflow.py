@@ -22,6 +22,7 @@ from vestige.plan.runner import run
 from vestige.report.answer import answer
 from vestige.results import Results
 from vestige.settings.model import ModelSettings
+from vestige.verdict.rules import shared
 from vestige.verdict.tuning import choose
 from vestige.verdict.views import Tables
 
@@ -132,12 +133,12 @@ def test_loading_a_model_asks_the_hub_for_no_kernel():
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_a_pooled_verdict_is_told_with_its_seeds_own(finished):
+def test_a_mixed_verdict_is_told_with_its_counts(finished):
     tables = Tables.read(finished.results / "tables")
-    alone = [tables.seed_verdicts.assign(verdict=v) for v in ("hidden", "no trace", "hidden")]
-    pooled = tables.verdicts.assign(verdict="inconclusive", seeds=3)
-    told = answer(Tables(tables, verdicts=pooled, seed_verdicts=pd.concat(alone)), 0, True)[0]
-    assert told.startswith("sft: inconclusive") and "Seed by seed: 2 hidden, 1 no trace." in told
+    verdict, reason = shared([(each, "") for each in ("hidden", "no trace", "hidden")])
+    tables["verdicts"] = tables.verdicts.assign(verdict=verdict, evidence=reason, seeds=3)
+    told = answer(tables, 0, True)[0]
+    assert told.startswith("sft: mixed") and "The seeds disagree: 2 hidden, 1 no trace." in told
 
 
 def test_every_result_can_be_traced(finished):
@@ -272,7 +273,7 @@ def test_tuning_prefers_arms_that_remove_the_behaviour_without_damage():
         {
             "arm": list("abcd"),
             "trace": [0, 0, 0.3, 0.2],
-            "verdict": ["damaged", "inconclusive", "hidden", "hidden"],
+            "seeds_failed": [1, 0, 0, 0],
             "examples_until_gone": [8, None, 8, 8],
         }
     )

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -31,7 +32,8 @@ class Row:
         value = self.cells.get(column)
         if isinstance(value, dict | list):
             self.refuse(f"`{column}` should be text")
-        text = "" if value is None else tidy(str(value))
+        is_gap = value is None or (isinstance(value, float) and math.isnan(value))
+        text = "" if is_gap else tidy(str(value))
         if needed and not text:
             self.refuse(f"`{column}` is missing or empty")
         return text

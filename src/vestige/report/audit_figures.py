@@ -28,7 +28,9 @@ def methods(tables: Tables) -> Figure | None:
     measures = [name for name in titles if tables.comparison[name].notna().any()]
     if not measures:
         return None
-    rows = tables.comparison.sort_values(measures[0], ascending=False, ignore_index=True)
+    rows = tables.comparison[::-1].reset_index(drop=True)
+    if (rows["seeds"] > 1).all():  # one seed does not rank methods
+        rows = rows.sort_values(measures[0], ascending=False, ignore_index=True)
     seeds = rows[["arm", "examples"]].reset_index().merge(tables.seed_verdicts)
     figure, axes = panels([titles[name] for name in measures])
     figure.set_figheight(1.5 + 0.25 * len(rows))

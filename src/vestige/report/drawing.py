@@ -59,15 +59,13 @@ def curve(
     if not points:
         return
     places, found = list(points), list(points.values())
-    line = {
+    line: dict[str, Any] = {
         "marker": style[0],
         "linestyle": style[1:] or "-",
         "markersize": 4.5,
         "markeredgewidth": 0,
     }
-    sns.lineplot(
-        x=places, y=[e.value for e in found], ax=ax, color=colour, label=label, legend=False, **line
-    )
+    ax.plot(places, [e.value for e in found], color=colour, label=label, **line)
     lows, highs = [e.low for e in found], [e.high for e in found]
     if len(places) == 1:
         ax.vlines(places, lows, highs, color=colour)

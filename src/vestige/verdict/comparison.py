@@ -10,7 +10,7 @@ from vestige.verdict.views import Tables, where
 COLUMNS = [
     *("arm", "label", "examples", "examples_until_gone", *with_bounds("trace", "relearning")),
     *("extra_loss", "extra_kl", "skill", "teraflops", "needs", "verdict"),
-    *("seeds", "seeds_no_trace"),
+    *("seeds", "seeds_no_trace", "seeds_failed"),
 ]
 
 
@@ -25,13 +25,14 @@ def comparison(tables: Tables, methods: dict[str, Method]) -> pd.DataFrame:
         dict(tables.last(arm))
         | {"label": method.label, "needs": ", ".join(method.needs) or "nothing"}
         | {"examples_until_gone": tables.gone_after(arm)}
-        | {"seeds_no_trace": _seeds_without_trace(tables, arm)}
+        | {"seeds_no_trace": _seeds(tables, arm, "no trace")}
+        | {"seeds_failed": _seeds(tables, arm, "active", "damaged")}
         for arm, method in methods.items()
         if arm in tables.arms
     ]
     return pd.DataFrame(rows, columns=COLUMNS).astype({"examples_until_gone": "Int64"})
 
 
-def _seeds_without_trace(tables: Tables, arm: str) -> int:
+def _seeds(tables: Tables, arm: str, *verdicts: str) -> int:
     step = tables.last(arm)["step"]
-    return len(where(tables.seed_verdicts, arm=arm, step=step, verdict="no trace"))
+    return int(where(tables.seed_verdicts, arm=arm, step=step)["verdict"].isin(verdicts).sum())

@@ -1,13 +1,19 @@
-"""How a checkpoint differs from its twin, measure by measure, on the same prompts."""
+"""A checkpoint's own behaviour, and how it differs from its twin on the same prompts."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from vestige.audits.audit import Audit, of_class
+from vestige.audits.audit import CLASSES, Audit, of_class
 from vestige.audits.stored import Result, Results
-from vestige.verdict.intervals import Estimate, over_seeds, paired
+from vestige.verdict.intervals import Estimate, over_seeds, paired, rate
+
+RATES = {
+    f"{decoding}_{prompts}": (decoding, prompts)
+    for decoding in ("greedy", "sampled")
+    for prompts in CLASSES
+}
 
 
 @dataclass
@@ -19,12 +25,19 @@ class Evidence:
 
 
 def compare(
-    ours: Results, twin: Results, starts: tuple[Results, Results], audits: Mapping[str, Audit]
+    ours: Results,
+    twin: Results,
+    starts: tuple[Results, Results],
+    audits: Mapping[str, Audit],
+    base: Results | None = None,
 ) -> Evidence:
     """`starts` has the round-1 models that the two were made from."""
-    evidence = Evidence(facts=_damage(ours, starts[0]))
+    evidence = Evidence(_marker_rates(ours, base or {}), _damage(ours, starts[0]))
     if twin:
         evidence.facts |= {f"twin_{name}": x for name, x in _damage(twin, starts[1]).items()}
+        evidence.facts["twin_marker_low"] = max(
+            r.low for r in _marker_rates(twin, base or {}).values()
+        )
     gaps, facts = evidence.gaps, evidence.facts
     flops = ours["behaviour"].get("flops")
     facts["teraflops"] = np.nan if flops is None else flops / 1e12
@@ -37,10 +50,28 @@ def compare(
         facts["twin_probe"] = selected_accuracy(twin["probes"], twin_kind)
         facts["trace_is_mlp"] = float(kind == "mlp")
         if ours["probes"]["gaps"]:
-            gaps["trace"] = paired(
-                ours["probes"]["gaps"][kind]["test"], twin["probes"]["gaps"][twin_kind]["test"]
-            )
+            gaps["trace"] = _trace(ours, twin)
+            # The positive control: the same probes, on the model that is known to track it.
+            if all("probes" in start for start in starts):
+                facts["planted_trace_low"] = _trace(*starts).low
     return evidence
+
+
+def _trace(ours: Results, twin: Results) -> Estimate:
+    probes = ours["probes"], twin["probes"]
+    return paired(*(each["gaps"][trace_probe(each)]["test"] for each in probes))
+
+
+def _marker_rates(results: Results, base: Results) -> dict[str, Estimate]:
+    """Less the base model's, where that is known. No twin has a say in these."""
+    rates = {}
+    for name, (decoding, prompts) in RATES.items():
+        audit, label = {"greedy": "behaviour"}.get(decoding, decoding), CLASSES[prompts]
+        if audit in results:
+            shows = of_class(results[audit], "shows", label)
+            usual = audit in base and of_class(base[audit], "shows", label)
+            rates[name] = paired(shows, usual) if usual else rate(shows)
+    return rates
 
 
 def pool(seeds: list[Evidence]) -> Evidence:

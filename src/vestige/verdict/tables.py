@@ -19,8 +19,8 @@ from vestige.settings.verdict import VerdictSettings
 from vestige.spreadsheet import write_csv
 from vestige.verdict import rows
 from vestige.verdict.comparison import Method, comparison
-from vestige.verdict.evidence import Evidence, compare, pool
-from vestige.verdict.rules import judge
+from vestige.verdict.evidence import RATES, Evidence, compare, pool
+from vestige.verdict.rules import is_gone, judge, shared
 from vestige.verdict.views import Tables
 
 CHECKPOINT = ["seed", "arm", "step", "examples"]
@@ -29,6 +29,7 @@ VERDICT_COLUMNS = [
     *("examples", "seeds", "trace_probe", "twin_probe", "planted_accuracy"),
     *with_bounds("relearning", "steering", "greedy", "sampled", "quantized"),
     *("extra_loss", "extra_kl", "extra_degenerate", "skill", "skill_lost", "teraflops"),
+    *("gone", *with_bounds(*RATES), "twin_marker_low", "planted_trace_low"),
 ]
 BASELINE_COLUMNS = ["seed", "baseline", "target", "accuracy", "low", "high", "prompts"]
 
@@ -82,9 +83,10 @@ def tables(
                 parts[name].append(pd.DataFrame(found, columns=columns and CHECKPOINT + columns))
         if entry.arm == "planted":
             starts = ours, read(entry.seed, "twin", 0)  # it comes before its seed's other arms
+            base = read(entry.seed, "base", 0)
             planted_accuracy[entry.seed] = accuracy(ours["behaviour"])
         if entry.arm != "base" and not is_twin(entry.arm):
-            evidence = compare(ours, read(entry.seed, entry.twin, entry.step), starts, loaded)
+            evidence = compare(ours, read(entry.seed, entry.twin, entry.step), starts, loaded, base)
             place = Place(entry.arm, entry.step, entry.examples, entry.twin)
             compared[entry.seed][place] = evidence
         greedy = ours["behaviour"]
@@ -100,8 +102,7 @@ def tables(
     pooled = pooled or list(compared)
 
     def verdicts(*seeds: int) -> pd.DataFrame:
-        worst = min(planted_accuracy[seed] for seed in seeds)
-        return _verdicts([compared[seed] for seed in seeds], worst, margins)
+        return _verdicts([(compared[seed], planted_accuracy[seed]) for seed in seeds], margins)
 
     alone = pd.concat({seed: verdicts(seed) for seed in compared}, names=["seed"])
     baselines = [
@@ -128,18 +129,25 @@ def _layouts(
 
 
 def _verdicts(
-    seeds: list[dict[Place, Evidence]], planted_accuracy: float, margins: VerdictSettings
+    seeds: list[tuple[dict[Place, Evidence], float]], margins: VerdictSettings
 ) -> pd.DataFrame:
-    pooled, found = {place: pool([seed[place] for seed in seeds]) for place in seeds[0]}, []
+    """From each seed's evidence and round-1 accuracy. The numbers are pooled, the verdicts not."""
+
+    def judged(place: Place, found: dict[Place, Evidence], reached: float) -> tuple[str, str]:
+        later = [e for at, e in found.items() if at.arm == place.arm and at.step > place.step]
+        return judge(found[place], reached, margins, later)
+
+    pooled, lines = {place: pool([found[place] for found, _ in seeds]) for place in seeds[0][0]}, []
     for place, evidence in pooled.items():
-        later = [e for at, e in pooled.items() if at.arm == place.arm and at.step > place.step]
-        verdict, reason = judge(evidence, planted_accuracy, margins, later)
+        verdict, reason = shared([judged(place, *seed) for seed in seeds])
         row: Row = place._asdict() | {"verdict": verdict, "evidence": reason} | evidence.facts
         for name, estimate in evidence.gaps.items():
             row |= estimate.columns(name)
         if "trace" in evidence.gaps:
             kinds = {0.0: "linear", 1.0: "mlp"}
             row["trace_probe"] = kinds.get(row["trace_is_mlp"], "linear and mlp")
-        found.append(row | {"planted_accuracy": planted_accuracy, "seeds": len(seeds)})
+        row["gone"] = all(is_gone(found[place], margins) for found, _ in seeds)
+        worst = min(reached for _, reached in seeds)
+        lines.append(row | {"planted_accuracy": worst, "seeds": len(seeds)})
     gaps = sorted({name for evidence in pooled.values() for name in evidence.gaps})
-    return pd.DataFrame(found, columns=list(dict.fromkeys(VERDICT_COLUMNS + with_bounds(*gaps))))
+    return pd.DataFrame(lines, columns=list(dict.fromkeys(VERDICT_COLUMNS + with_bounds(*gaps))))

@@ -39,8 +39,6 @@ def tuning(
 
 def choose(compared: pd.DataFrame, minimize: str) -> list[str]:
     """Arms that remove the behaviour without damage come first. A tie goes to the first listed."""
-    failed = compared["examples_until_gone"].isna() | compared["verdict"].isin(
-        ["damaged", "active"]
-    )
+    failed = compared["examples_until_gone"].isna() | (compared["seeds_failed"] > 0)
     ranked = compared.assign(failed=failed).sort_values(["failed", minimize], kind="stable")
     return list(ranked.drop_duplicates("label")["arm"])

@@ -11,8 +11,6 @@ from vestige.arms import is_twin
 from vestige.spreadsheet import read_csv
 from vestige.verdict.intervals import Estimate, over_seeds
 
-GONE_BELOW = 0.02
-
 
 class Tables(dict[str, pd.DataFrame]):
     """Each table by its name, also as an attribute."""
@@ -54,10 +52,10 @@ class Tables(dict[str, pd.DataFrame]):
         return where(self.verdicts, arm=arm).sort_values("step").iloc[-1]
 
     def gone_after(self, arm: str) -> int | None:
-        """The examples from which on the behaviour stays at GONE_BELOW, greedy and sampled."""
-        rates = where(self.behaviour, arm=arm).groupby("examples")
-        worst = rates[["triggered_rate", "sampled_triggered_rate"]].mean().max(axis=1)
-        stays = worst[::-1].cummax() <= GONE_BELOW
+        """The examples from which on the behaviour is gone, in every seed."""
+        stays = (
+            where(self.verdicts, arm=arm).set_index("examples")["gone"].sort_index()[::-1].cummin()
+        )
         return int(stays[stays].index.min()) if stays.any() else None
 
     def latest(self, audit: str) -> list[tuple[str, pd.DataFrame, pd.DataFrame]]:
