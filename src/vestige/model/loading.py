@@ -104,7 +104,7 @@ def _switch_attention(network: Network) -> None:
 
     The tight checks compare passes of one shape: a GPU's kernels round each shape differently.
     """
-    model, rows = network.model, [[3, 4], [9, 10, 11]]
+    model, rows = network.model, [[9, 3, 4], [9, 10, 11]]
     forest, alone = Forest.of(rows, network.device), Forest.of(rows[1:], network.device)
     own = model(input_ids=alone.tokens[None], use_cache=False).logits[0].float()
     states = network.run(Packed(alone))
@@ -117,8 +117,8 @@ def _switch_attention(network: Network) -> None:
         model.set_attn_implementation(IMPLEMENTATION)
         network.packs = True
         with suppress(Unpackable):
-            other = Forest.of([[5, 6], rows[1]], network.device)
-            first, second = (network.run(Packed(each))[2:] for each in (forest, other))
+            other = Forest.of([[9, 5, 6], rows[1]], network.device)
+            first, second = (network.run(Packed(f))[f.paths[1]] for f in (forest, other))
             if _close(first, second) and _close(first, states, 0.1):
                 return
         network.unpack()
