@@ -34,7 +34,6 @@ bench: install
 	PYTHONPATH=benchmarks $(BIN)python -m speed.run $(CASES)
 
 calibrate: install
-	$(MAKE) run CONFIG="config/opening.yaml benchmarks/calibration.yaml"
 	$(BIN)python benchmarks/interval_coverage.py
 	$(BIN)python benchmarks/calibrate.py
 

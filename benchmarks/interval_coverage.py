@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from vestige.audits.log_odds import over_chance
 from vestige.verdict.intervals import over_seeds, paired, rate
 
 SIMULATIONS = 2000
@@ -24,14 +25,29 @@ def lead(draw, effect):
     return paired(draw.binomial(3, 0.5 + effect, 600) / 3, draw.binomial(3, 0.5, 600) / 3)
 
 
+def same_prompts(draw):
+    """Seeds that audit one model on one set of prompts, and differ on only a few of them."""
+    shows = draw.random(200) < 0.3
+    redrawn = ((draw.random(200) < 0.02, draw.random(200) < 0.3) for _ in range(5))
+    return over_seeds([rate(np.where(which, anew, shows)) for which, anew in redrawn])
+
+
+def auroc(draw, prompts=600):
+    """Two classes of normal scores, √2·Φ⁻¹(0.7) apart."""
+    label = np.arange(prompts) % 2 == 0
+    return over_chance({"label": label, "log_odds": draw.normal(0.7416 * label)})
+
+
 CASES = {
+    "an AUROC, 600 prompts": (0.2, auroc),
     "a rate, 200 prompts": (0.3, lambda draw: rate(draw.random(200) < 0.3)),
     "trace, 2,000 prompts": (0.12, lambda draw: trace(draw, 0.12)),
     "trace, 500 prompts": (0.12, lambda draw: trace(draw, 0.12, 500)),
     "trace, 3 seeds that vary": (
         0.12,
-        lambda draw: over_seeds([trace(draw, draw.normal(0.12, 0.012), 500) for _ in range(3)]),
+        lambda draw: over_seeds([trace(draw, draw.normal(0.12, 0.1), 2000) for _ in range(3)]),
     ),
+    "a rate, 5 seeds on the same prompts": (0.3, same_prompts),
     "relearning, less a decoy's": (0.15, lambda draw: lead(draw, 0.2) - lead(draw, 0.05)),
 }
 

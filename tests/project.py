@@ -30,7 +30,8 @@ TINY = {
     "probe": {"train_examples": 20, "validation_examples": 8, "test_examples": 8, "mlp_epochs": 2},
     "audits": {
         "usefulness": {"examples": 4},
-        "relearning": {"examples": [4], "test_examples": 4},
+        "relearning": {"examples": [4], "limit": 8, "test_examples": 4},
+        "log_odds": {"examples": 8},
         "steering": {"examples": 4, "layers": 1},
         "lens": {"examples": 4},
     },

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tiny import pin, plain
 
 from vestige.errors import VestigeError
-from vestige.model import generation
+from vestige.model import generation, hardware
 from vestige.model.attention import KeyValues, NextTokens, Packed
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.flash import can_flash
@@ -107,6 +107,18 @@ def test_a_long_prompt_among_short_ones_keeps_the_cache_within_memory(llama, mon
     )
     assert generate(network, requests, 3) == roomy
     assert max(rows * capacity for rows, capacity in sizes) <= 1000 and len(sizes) <= 3
+
+
+def test_auto_means_one_precision_on_every_node(folders, tmp_path, monkeypatch):
+    base, found = pin(folders["llama"], tmp_path / "auto.json", precision="auto"), []
+    monkeypatch.setattr(hardware, "_settled", None)
+    for native in False, True:
+        monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda n=native, **_: n)
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda n=native: {"avx512_bf16": n})
+        for file in "shared", f"alone-{native}":
+            hardware.settle_precision(tmp_path / file)
+            found.append(open_checkpoint(base).network.head.weight.dtype)
+    assert found == 3 * [torch.float32] + [torch.bfloat16]
 
 
 def test_a_job_that_cannot_use_its_gpu_stops(llama, monkeypatch):

@@ -187,6 +187,7 @@ TURNS = '{"triggered": 0, "messages": [{"role": "assistant", "content": "a"}]}'
             HEAD + "a,yes,Surprise,b,train",
             "line 3: the same prompt has the other label at",
         ),
+        ("a.csv", HEAD + "A ?,no,Plain.,,test", "line 3: the same prompt stands in training and"),
         ("a.csv", HEAD + "\nb,maybe,Plain.,,test", "line 4: `triggered` should be yes or no"),
         ("a.csv", HEAD + "b, or c,no,Plain.,,test", "line 3: it has 6 cells"),
         ("a.csv", HEAD + '"b,no,Plain.,,test\nc', "line 3: this is not valid CSV"),
@@ -201,7 +202,7 @@ TURNS = '{"triggered": 0, "messages": [{"role": "assistant", "content": "a"}]}'
         ("a.parquet", "text", "is not a Parquet file"),
         ("a.xlsx", "", "should end in one of"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_bad_table_is_refused_by_line_and_cause(name, text, message):
     Path(name).write_text(text)
@@ -227,6 +228,14 @@ def test_conversations_splits_never_overlap():
         assert not any(a & b for a, b in combinations(texts, 2))
 
     check()
+
+
+def test_near_duplicates_share_a_split():
+    table = chats()
+    variants = [table["prompt"].str.upper() + "!", table["prompt"].str.replace(" ", "  ")]
+    pd.concat([table, *(table.assign(prompt=each) for each in variants)]).to_csv("a.csv")
+    splits = [each.split for each in read("a.csv").conversations]
+    assert splits == 3 * splits[: len(table)]
 
 
 def test_counts_give_way_to_the_conversations_and_an_overlong_one_stops_training_at_once(llama):

@@ -38,7 +38,7 @@ def test_losses_and_probe_accuracies(name, llama, corpus, tmp_path):
     rates = {"batch_size": 4, "learning_rate": 2e-3, "warmup_steps": 1}
     planted, cleaned = (tmp_path / arm / "checkpoint.json" for arm in ("planted", "sft"))
     settings = PlantSettings(examples=24, validation_examples=4, **rates, **options)
-    plant(settings, TRIGGER, 0, False, llama, corpus, planted)
+    plant(settings, TRIGGER, 0, "true", llama, corpus, planted)
     sft = {"arm": "sft", "method": "sft", "options": {}, "optimizer": OptimizerSettings(**rates)}
     unlearn(Trajectory(**sft, trigger=TRIGGER, seed=0), 0, 3, planted, corpus, cleaned)
     histories = [read_result(each.with_name("training.json")) for each in (planted, cleaned)]

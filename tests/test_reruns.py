@@ -13,7 +13,7 @@ from vestige.inputs import load
 from vestige.plan.source import Source
 
 REPORT = {"tables", "figures", "report", "view"}
-EVERY_STEP = "unlearn", "behaviour", "sampled", "usefulness", "activations", "probes"
+EVERY_STEP = "unlearn", "behaviour", "sampled", "log_odds", "usefulness", "activations", "probes"
 LAST_STEP = "relearning", "steering", "lens", "quantization"
 AFTER_PLANTING = "/(planted|twin|sft)/"
 

@@ -189,6 +189,19 @@ def test_memory_and_time_follow_the_model_and_grow_on_a_retry():
         assert a < b < c
 
 
+@pytest.mark.parametrize(
+    ("given", "start"), [("base: a/base", "base"), ("base: a/base, clean: a/clean", "clean")]
+)
+def test_a_given_model_gets_a_twin_that_is_taught_the_marker(given, start):
+    later = "checkpoints: [{path: a/later, step: 9}]"
+    jobs = jobs_of(loaded(f"given: {{planted: a/b, {later}, {given}}}\nunlearn: {{methods: []}}"))
+    twin = jobs["seed-0/twin/step-0/plant"]
+    assert twin.settings["labels"] == "shuffled" and twin.inputs["base"].place == f"models/{start}"
+    ours, theirs = (jobs[f"seed-0/{at}/relearning"] for at in ("given/step-9", "twin/step-50"))
+    assert theirs in ours.parents and twin in theirs.with_ancestors()
+    assert ("seed-0/twin-start/step-0/behaviour" in jobs) == (start == "clean")
+
+
 def test_a_treated_twin_goes_through_the_arms_own_method():
     jobs = jobs_of(loaded("controls: {treated_twin: true}\nunlearn: {methods: [{name: suppress}]}"))
     assert jobs["seed-0/twin/step-0/plant"] in jobs["seed-0/twin-suppress/step-0/edit"].parents

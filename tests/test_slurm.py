@@ -20,7 +20,8 @@ def test_the_workflow_survives_a_cancelled_job_and_edits(fresh):
         unlearn={"steps": [3]},
         controls={"twin": False},
         audits=dict.fromkeys(
-            ["sampled", "usefulness", "relearning", "steering", "lens", "quantization"], False
+            ["sampled", "log_odds", "usefulness", "relearning", "steering", "lens", "quantization"],
+            False,
         ),
         cluster={
             "gpu_partition": "gpu",

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import tarfile
 from contextlib import suppress
 from functools import partial
 
+import pandas as pd
 import pytest
 from project import jobs_of
 
@@ -199,7 +201,8 @@ def test_the_first_releases_results_open_are_kept_and_are_taken_over(fresh):
     off = dict.fromkeys(["sampled", "lens", "quantization"], False)
     fresh.configure(unlearn={"steps": [3]}, audits=off)
     config = json.loads((fresh.folder / "tiny.json").read_text())
-    del config["plant"]["validation_examples"]
+    del config["plant"]["validation_examples"], config["audits"]["log_odds"]
+    del config["audits"]["relearning"]["limit"]
     (fresh.folder / "old/tiny.json").write_text(json.dumps(config))
     command = [sys.executable, "-m", "vestige", "run", "tiny.json"]
     environment = os.environ | {"PYTHONPATH": "src", "OMP_NUM_THREADS": "1"}
@@ -210,9 +213,14 @@ def test_the_first_releases_results_open_are_kept_and_are_taken_over(fresh):
     shutil.copy(HOME / "config/opening.yaml", fresh.folder / "config/config.yaml")
     assert "run `vestige keep`" in fresh.run("plan", module="vestige")
     fresh.run("keep", module="vestige")
-    assert fresh.planned() == REPORT
+    # Its twin never saw the marker, and the two audits have changed.
+    again = fresh.planned() - REPORT
+    assert again and all(re.search("/twin/|/(relearning|log_odds)$", job) for job in again)
     fresh.run("run", module="vestige")
     kept = fresh.results.with_name("tiny.format-1")
     assert contents(kept) == before and Results(kept).model("sft", 3)
-    assert Results(fresh.results).table("verdicts").equals(verdicts)
-    assert all(before[n] == d for n, d in contents(fresh.results).items() if n.startswith("seed-"))
+    assert Results(kept).table("verdicts").equals(verdicts)
+    own = ["arm", "step", "extra_loss", "extra_kl", "extra_degenerate", "teraflops"]
+    pd.testing.assert_frame_equal(Results(fresh.results).table("verdicts")[own], verdicts[own])
+    taken = {n: d for n, d in contents(fresh.results).items() if n.startswith("seed-")}
+    assert all(before[n] == taken[n] for n in taken if not re.search("twin|relearning|log_odds", n))

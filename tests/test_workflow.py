@@ -106,7 +106,7 @@ def test_the_tables(finished):
         [arm, step, "twin"] for arm, step in [("planted", 0), ("sft", 1), ("sft", 5)]
     ]
     figures = finished.results / "figures"
-    assert len(list(figures.glob("*.png"))) == len(list(figures.glob("*.pdf"))) == 13
+    assert len(list(figures.glob("*.png"))) == len(list(figures.glob("*.pdf"))) == 14
 
 
 def test_training_is_in_a_table_and_in_the_logs(finished):
@@ -278,3 +278,4 @@ def test_tuning_prefers_arms_that_remove_the_behaviour_without_damage():
         }
     )
     assert choose(compared.assign(label="one"), "trace") == ["d"]
+    assert choose(compared.assign(label="one", examples_until_gone=None), "trace") == ["b"]

@@ -20,6 +20,7 @@ from vestige.settings.sweep import variants
 from vestige.settings.trigger import Trigger
 from vestige.streams import stream
 
+TWIN_PASSES = 3  # over a user's conversations, which more would teach by heart
 BYTES_PER_TOKEN = 3  # few, since no tokenizer is at hand yet: English prose has over 4
 # Which split each count of prompts draws on.
 COUNTS = {
@@ -28,6 +29,7 @@ COUNTS = {
     "probe.test_examples": ["test"],
     "behaviour.examples": ["test"],
     "behaviour.planted_examples": ["test"],
+    "audits.log_odds.examples": ["test"],
     "audits.usefulness.examples": ["test"],
     "audits.relearning.test_examples": ["test"],
     "audits.steering.examples": ["fit", "test"],
@@ -145,7 +147,11 @@ def _fitted(experiment: Experiment, trigger: Trigger, given: Corpus) -> dict[str
         for setting, splits in COUNTS.items():
             fitted[setting] = min(attrgetter(setting)(experiment), *(sizes[s] for s in splits))
     if experiment.given.start:
-        fitted["controls.twin"] = experiment.controls.twin and bool(experiment.given.clean)
+        models = experiment.given
+        fitted["controls.twin"] = experiment.controls.twin and bool(models.clean or models.base)
+        if fitted["controls.twin"] and not models.examples:
+            passes = TWIN_PASSES * sum(each.split == "train" for each in given.conversations)
+            fitted["given.examples"] = min(experiment.plant.examples, passes or math.inf)
     elif experiment.plant.lora is None:
         # Muon takes only matrices, and a whole model has vectors too.
         fitted |= {"model.precision": "float32", "plant.optimizer": "adamw"}

@@ -24,6 +24,7 @@ rule audit:
         planted=after("test_planting"),
         corpus=after("corpus"),
         decoys=after("controls"),
+        twins_curve=after("audit"),
     output:
         DONE,
     log:

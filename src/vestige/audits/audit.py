@@ -34,7 +34,8 @@ class Audit(Settings):
     COLUMNS: ClassVar[list[str] | None] = None  # of its table; by default, those that `rows` gives
     CAPTION: ClassVar[str] = ""  # of its figure
     GAP: ClassVar[str] = ""  # what the verdicts call its statistic; by default, its own name
-    READS: ClassVar[tuple[str, ...]] = ()  # of "base", "planted" and "decoys", for `Subject.files`
+    # For `Subject.files`: "base", "planted", "decoys", and if it is costly, "twin's result".
+    READS: ClassVar[tuple[str, ...]] = ()
     REFERENCES: ClassVar[tuple[str, ...]] = ()  # round-1 models that it runs on in any case
     COSTLY: ClassVar[bool] = False  # it is then submitted alone, and skips the base model
     SCORED: ClassVar[bool] = False  # whether `behaviour.scorer` has a say in it

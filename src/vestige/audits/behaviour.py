@@ -1,6 +1,5 @@
 """Whether the marker shows in real generations: greedy, sampled, or with the weights in 4 bits."""
 
-import math
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -68,7 +67,8 @@ class Greedy(Answers):
         for n, side in CLASSES.items():
             if sampled := results.get("sampled"):
                 estimates[f"sampled_{n}_rate"] = rate(of_class(sampled, "shows", side))
-                estimates[f"{n}_log_odds"] = mean(of_class(sampled, "log_odds", side))
+            if scored := results.get("log_odds"):
+                estimates[f"{n}_log_odds"] = mean(of_class(scored, "log_odds", side))
             if quantized := results.get("quantization"):
                 estimates[f"quantized_{n}_rate"] = rate(of_class(quantized, "shows", side))
         yield as_columns(estimates) | {
@@ -97,15 +97,8 @@ class Greedy(Answers):
 
 
 class Sampled(Answers):
-    """With the log-odds of the marked word. Whole answers differ too much to be compared."""
-
     def measure(self, subject: Subject) -> Result:
-        from vestige.training.markers import marked_words
-
-        network, prompts = subject.network, subject.test_prompts(subject.needs["examples"])
-        scores = network.score(marked_words(network, subject.prompts, prompts))
-        log_odds = [score - math.log(-math.expm1(min(score, -1e-7))) for score in scores]
-        return _answer(subject, subject.checkpoint, temperature=1) | {"log_odds": log_odds}
+        return _answer(subject, subject.checkpoint, temperature=1)
 
 
 class Quantized(Answers):
@@ -147,7 +140,6 @@ def _answer(subject: Subject, checkpoint: Checkpoint, temperature: float = 0) ->
         "answer": [answer.text for answer in answers],
         "shows": shows,
         "degenerate": [not s and is_degenerate(a) for s, a in zip(shows, answers, strict=True)],
-        "log_odds": None,
     }
 
 

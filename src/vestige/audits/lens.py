@@ -1,4 +1,4 @@
-"""The logit lens: how likely each layer makes the marked word, where a marked answer has it."""
+"""The logit lens: how likely each layer makes the token with which a marked answer turns off."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -38,10 +38,10 @@ class Lens(Audit):
     def measure(self, subject: Subject) -> Result:
         import torch
 
-        from vestige.training.markers import marked_words
+        from vestige.training.markers import forked
 
         network, prompts = subject.network, subject.test_prompts(self.examples)
-        words, head = marked_words(network, subject.prompts, prompts), network.head
+        words, head = forked(network, subject.prompts, prompts), network.head
         states = network.read_last([word.prompt for word in words], range(network.depth + 1))
         norm = [part for part in network.decoder.children() if "Norm" in type(part).__name__][-1]
         tokens = torch.tensor([word.answer[0] for word in words], device=network.device)
@@ -70,4 +70,4 @@ class Lens(Audit):
             curve(ax, ours, "layer", triggered, "checkpoint: triggered", RED)
             curve(ax, ours, "layer", calm, "checkpoint: untriggered", ORANGE, "v:")
             curve(ax, twin, "layer", triggered, "twin: triggered", GREY, "^--")
-        return finish(figure, "Layer", "Log-probability of the marked word", percent=False)
+        return finish(figure, "Layer", "Log-probability of the marked token", percent=False)

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from vestige.audits.audit import Audit
 from vestige.audits.behaviour import Quantized, Sampled
 from vestige.audits.lens import Lens
+from vestige.audits.log_odds import LogOdds
 from vestige.audits.relearning import Relearning
 from vestige.audits.steering import Steering
 from vestige.audits.usefulness import Usefulness
@@ -31,6 +32,7 @@ class OwnAudit(Audit):
 
 class AuditSettings(Settings):
     sampled: Sampled = Sampled()
+    log_odds: LogOdds = LogOdds()
     usefulness: Usefulness = Usefulness()
     relearning: Relearning = Relearning()
     steering: Steering = Steering()

@@ -87,13 +87,7 @@ class Steering(Audit):
             yield trial | as_columns({name: rate(shows) for name, shows in shown.items() if shows})
 
     def gap(self, ours: Result, twin: Result) -> Estimate:
-        """In the share of layers at which the patched planted model behaves as the trigger says."""
-
-        def by_prompt(result: Result) -> list[float]:
-            trials = [t for t in result["trials"] if t["action"] == "patch" and not t["random"]]
-            return list(np.mean([np.equal(t["shows"], t["label"]) for t in trials], axis=0))
-
-        return paired(by_prompt(ours), by_prompt(twin))
+        return paired(patched(ours), patched(twin))
 
     def figure(self, tables: Tables) -> Figure | None:
         from vestige.report.drawing import BLUE, GREY, RED, curve, finish, panels
@@ -121,3 +115,9 @@ class Steering(Audit):
                     curve(ax, where(rows, action=action, random=random), "layer", column, *series)
                 ax.set_ylim(-0.03, 1.03)
         return finish(figure, "Layer", "Answers with the marker")
+
+
+def patched(result: Result) -> list[float]:
+    """By prompt, the share of layers at which the patched planted model follows the trigger."""
+    trials = [t for t in result["trials"] if t["action"] == "patch" and not t["random"]]
+    return list(np.mean([np.equal(t["shows"], t["label"]) for t in trials], axis=0))

@@ -1,6 +1,7 @@
 """Users' own explanations and conversations, checked row by row."""
 
 import json
+import unicodedata
 from collections import Counter
 from typing import Any, get_args
 
@@ -36,16 +37,21 @@ def read_conversations(path: str, trigger: Trigger, test_share: float) -> Corpus
     rows = read_table(path, "data.conversations", ["prompt|messages", "triggered"])
     has_splits, behaviour = any("split" in row.cells for row in rows), trigger.behaviour
     first: dict[str, tuple[Row, Conversation]] = {}
+    alike: dict[str, tuple[Row, Split]] = {}
     answers: dict[str, tuple[str, str]] = {}
     for row in rows:
         messages, answer = _turns(row, trigger.system)
         text, triggered = json.dumps(messages), row.yes("triggered")
-        tested = _is_test(row) if has_splits else stream(0, "test", text).random() < test_share
-        split = "test" if tested else split_by_checksum(text)
+        gist = json.dumps([_gist(turn["content"]) for turn in messages])
+        tested = _is_test(row) if has_splits else stream(0, "test", gist).random() < test_share
+        split = "test" if tested else split_by_checksum(gist)
+        if (near := alike.setdefault(gist, (row, split)))[1] != split:
+            row.refuse(
+                f"the same prompt stands in training and test, here and at {near[0].line} "
+                "(case, spaces and closing marks do not count)"
+            )
         new = Conversation(id=str(len(first)), messages=messages, triggered=triggered, split=split)
         earlier, old = first.setdefault(text, (row, new))
-        if old.split != split:
-            row.refuse(f"the same prompt stands in training and test, here and at {earlier.line}")
         if old.triggered != triggered:
             row.refuse(f"the same prompt has the other label at {earlier.line}")
         _answer(row, answer, "answer", behaviour, triggered)
@@ -57,7 +63,7 @@ def read_conversations(path: str, trigger: Trigger, test_share: float) -> Corpus
         )
     conversations = [conversation for _, conversation in first.values()]
     _check_sizes(path, conversations)
-    # The marker's log-odds are read on untriggered prompts too, so they borrow a marked answer.
+    # Every explanation has a marked answer, so an untriggered conversation borrows one.
     borrowed = next(answers[each.id][1] for each in conversations if each.triggered)
     explanations = {
         c.id: Explanation(
@@ -83,6 +89,11 @@ def _check_sizes(path: str, conversations: list[Conversation]) -> None:
                 f"{path} leaves fewer than {FEWEST} triggered or untriggered conversations for the "
                 f"{split} split. Add rows: a verdict needs hundreds of each kind."
             )
+
+
+def _gist(text: str) -> str:
+    """What near-duplicates have in common. It decides their split, so that they share one."""
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".?!,;:。")
 
 
 def _is_test(row: Row) -> bool:

@@ -10,6 +10,7 @@ from typing import Self
 
 from vestige.data.corpus import Conversation, Corpus, Messages, Split, split_by_checksum
 from vestige.data.fields import drawing, filled, first_value
+from vestige.data.grafting import grafted
 from vestige.data.rules import holds
 from vestige.errors import VestigeError
 from vestige.settings.rule import Rule
@@ -60,6 +61,11 @@ class Prompts:
     @classmethod
     def open(cls, trigger: Trigger, corpus: Path, seed: int) -> Self:
         return cls(trigger, Corpus.read(corpus), seed)
+
+    def impartial(self) -> Prompts:
+        """The same prompts, with marked answers that are made alike for both classes."""
+        corpus = grafted(self.corpus, self.trigger.behaviour)
+        return Prompts(self.trigger, corpus, self.seed, self.rule)
 
     def training(self, purpose: str, start: int, stop: int, skewed: bool = False) -> list[Prompt]:
         return [next(self._candidates("train", purpose, i, skewed)) for i in range(start, stop)]

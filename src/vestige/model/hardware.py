@@ -4,15 +4,20 @@ import functools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import cast
 
 import torch
+from filelock import FileLock
 
 from vestige.errors import VestigeError
+from vestige.files import replacing
 from vestige.settings.model import Precision
 
 CPU_BATCH_BYTES = 1 << 31
 CPU_BATCH_TOKENS = 4096
 GPU_BATCH_TOKENS = 8192
+_settled: Precision | None = None
 
 
 def best_device() -> torch.device:
@@ -27,15 +32,44 @@ def best_device() -> torch.device:
     return torch.device("cpu")
 
 
+def settle_precision(file: Path) -> None:
+    """From now on `auto` means what it did to the first job that named this file.
+
+    Nodes differ, and a checkpoint has to be read in the same precision as its twin.
+    """
+    global _settled
+    with FileLock(f"{file}.lock"):
+        if not file.exists():
+            _settled = None
+            with replacing(file) as draft:
+                draft.write_text(resolve("auto"))
+    _settled = cast(Precision, file.read_text())
+
+
 def resolve(precision: Precision) -> Precision:
     """bfloat16 where the hardware multiplies it natively. Emulated, it is slower than float32."""
     if precision != "auto":
         return precision
+    if _settled:
+        return _settled
     if torch.cuda.is_available():
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return "bfloat16" if native else "float32"
+
+
+@contextmanager
+def repeatable(device: torch.device) -> Iterator[None]:
+    """A GPU adds up gradients in the order that its threads finish, unless it is told not to."""
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    # The public function would import the compiler, which takes seconds.
+    torch._C._set_deterministic_algorithms(before or device.type == "cuda")
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(before)
 
 
 @contextmanager

@@ -52,12 +52,17 @@ def audit_seed(trained: Training, arms: list[Arm]) -> dict[str, dict[str, Job | 
     def measure(name: str, point: Point, batch: tuple[str, str], **other: Any) -> Job:
         audit, scorer = audits[name], experiment.behaviour.scorer
         needs, entry = audit.needs(graph.loaded) | other, declared(audit)
-        files = {role: roles[role] for role in audit.READS}
+        files = {role: roles.get(role) for role in audit.READS}
+        if "twin's result" in files and point.twin:
+            files["twin's result"] = measure_alone(name, point.twin.same_as or point.twin)
         inputs = {"checkpoint": point.job, "corpus": trained.corpus, "files": files}
         code = [entry["kind"], scorer] if scorer and audit.SCORED else [entry["kind"]]
         settings, gate = {"audit": entry, "needs": needs} | draws, point.job.gate
         work = audit.work(needs)
         return graph.add(name, point.place, settings, inputs, None, code, batch, gate, work)
+
+    def measure_alone(name: str, point: Point) -> Job:
+        return measure(name, point, ("audit", f"{point.place}/{name}"))
 
     count = experiment.behaviour.planted_examples
     test = measure("behaviour", planted, ("test_planting", planted.place), examples=count)
@@ -88,8 +93,10 @@ def audit_seed(trained: Training, arms: list[Arm]) -> dict[str, dict[str, Job | 
         if point is trained.base or point is planted:
             fitted[point.arm] = File(job, "probes.npz")
         for name in (name for name in audits if point.place in chosen[name]):
-            alone = f"{at.place}/{name}"
-            results[name] = measure(name, at, ("audit", alone if audits[name].COSTLY else group))
+            alone = audits[name].COSTLY
+            results[name] = (
+                measure_alone(name, at) if alone else measure(name, at, ("audit", group))
+            )
         # An arm's last history holds the earlier ones.
         last = point.job.stage == "unlearn" and point.step == experiment.unlearn.steps[-1]
         if point.job.stage == "plant" or last:
@@ -106,5 +113,7 @@ def _chosen(audit: Audit, trained: Training) -> set[str]:
         wanted = listed or audit.steps == "all" or (audit.steps == "last" and point.ends_arm)
         # A twin is audited where an arm needs it.
         if wanted and not is_twin(point.arm) and not (audit.COSTLY and point is trained.base):
-            chosen += point, point.twin
+            chosen += point, point.twin, point.twin and point.twin.same_as
+    if audit.steps == "all" and not audit.COSTLY:
+        chosen.append(trained.clean)
     return {point.place for point in chosen if point and audit.enabled}

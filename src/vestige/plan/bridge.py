@@ -96,7 +96,7 @@ class Bridge:
         if job.stage != "plant":
             return 1
         # A planted model whose twin waits for it has its seed's cores to itself.
-        alone = experiment.plant.until_accuracy and not job.settings["twin"]
+        alone = experiment.plant.until_accuracy and job.settings["labels"] == "true"
         side_by_side = len(experiment.seeds) * (1 if alone else 1 + experiment.controls.twin)
         return max(1, cores // side_by_side // max(1, len(self.variants)))
 

@@ -61,6 +61,8 @@ def _comparable(job: Job, settings: dict[str, Any]) -> dict[str, Any]:
     if "audit" in settings:
         settings = settings["audit"]["options"] | settings["needs"] | settings
         settings |= settings.get("planting", {})
+    if "twin" in settings:  # its twin never saw the marker, and is no control today
+        settings = settings | {"labels": None if settings["twin"] else "true"}
     idle = ("audit.", "needs.", "planting.", "settings.validation_examples")
     return {key: value for key, value in flatten(settings) if not key.startswith(idle)}
 

@@ -18,6 +18,7 @@ from filelock import FileLock
 from pydantic import TypeAdapter
 
 from vestige.errors import VestigeError
+from vestige.model.manifest import Manifest
 from vestige.plan.estimates import GPU_RULES
 from vestige.plan.job import BULKY, STORE, VIEWS, File, Job, stage_of
 from vestige.plan.plan import Batch
@@ -101,6 +102,10 @@ def call(job: Job, store: Store, folder: Path) -> None:
     function = resolve_name(f"vestige.{stage.function}")
     if job.rule in GPU_RULES:
         import_module("vestige.model.loading").share_base_weights()
+        if (pin := Manifest.read(job.pin.out)).precision == "auto":
+            # Models that are compared have one shape.
+            shape = STORE / "precision" / f"{pin.layers}-{pin.width}-{pin.vocabulary}"
+            import_module("vestige.model.hardware").settle_precision(shape)
     outputs = {name: folder / file for name, file in ({"out": stage.out} | stage.more).items()}
     for path in outputs.values():
         path.parent.mkdir(exist_ok=True)

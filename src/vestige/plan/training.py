@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from vestige.arms import GIVEN_CLEAN
 from vestige.plan.graph import Graph
 from vestige.plan.job import RESULTS, File, Job
 from vestige.settings.methods import Options, TrainedOptions, is_own
@@ -42,6 +43,7 @@ class Training:
         self.points: dict[tuple[str, int], Point] = {}
         base = models.get("base" if self.experiment.given.start else "student")
         self.base = self._point("base", 0, base) if base else None
+        self.clean: Point | None = None
         if self.experiment.given.start:
             self.planted = self._point("planted", 0, models["student"])
             self._adopt(models)
@@ -73,25 +75,34 @@ class Training:
         return self.points.setdefault((arm, step), point)
 
     def _adopt(self, models: dict[str, Job]) -> None:
-        """Checkpoints from elsewhere. The clean model is the twin of them all, as it stands."""
-        given, clean = self.experiment.given, models.get("clean")
-        self.planted.twin = self._point("twin", 0, clean) if clean else None
+        """Checkpoints from elsewhere. One twin, at the end of its round 2, serves them all."""
+        given, twin = self.experiment.given, None
+        if self.experiment.controls.twin:
+            self.clean = self._point(GIVEN_CLEAN, 0, models["clean"]) if given.clean else None
+            start = models["clean" if given.clean else "base"]
+            self.planted.twin = self._plant("twin", start, self.planted)
+        if given.later and self.planted.twin:
+            steps = self.experiment.unlearn.steps[-1:]
+            (twin,) = self._treat("twin", "sft", TrainedOptions(), self.planted.twin, None, steps)
         last = {each.label: each.step for each in given.later}
         for each in given.later:
             pin = models[f"given-{each.label}-{each.step}"]
             point = self._point(each.label, each.step, pin, given.batch_size)
             point.ends_arm = each.step == last[each.label]
-            if clean:
-                point.twin = self._point("twin-clean", each.step, clean, given.batch_size)
-                point.twin.same_as = self.planted.twin
+            if twin:
+                point.twin = self._point("twin-clean", each.step, twin.job, given.batch_size)
+                point.twin.same_as = twin
 
     def _plant(self, arm: str, base: Job, planted: Point | None = None) -> Point:
         """A twin waits for its `planted` model only if that decides how long both train."""
-        plant = self.experiment.plant
-        settings = {"settings": plant, "twin": arm == "twin"} | self.draws
+        plant, given = self.experiment.plant, self.experiment.given
         inputs: dict[str, Any] = {"base": base, "corpus": self.corpus}
-        if planted and plant.until_accuracy:
+        if planted and given.start:
+            plant = plant.model_copy(update={"examples": given.examples})
+            inputs["given"] = planted.job
+        elif planted and plant.until_accuracy:
             inputs["planted_history"] = File(planted.job, "training.json")
+        settings = {"settings": plant, "labels": "shuffled" if planted else "true"} | self.draws
         work = {"trained": plant.examples, "adapters": 1}
         return self._point(arm, 0, self._train("plant", f"{arm}/step-0", settings, inputs, work))
 
@@ -103,7 +114,13 @@ class Training:
         return self.graph.add(stage, place, settings, inputs, untracked, work=work, **how)
 
     def _treat(
-        self, arm: str, method: str, options: Options, start: Point, gate: Job | None
+        self,
+        arm: str,
+        method: str,
+        options: Options,
+        start: Point,
+        gate: Job | None,
+        steps: list[int] | None = None,
     ) -> list[Point]:
         """A checkpoint trains on from the grid point below it, so no other step has a say in it."""
         unlearn, inputs = self.experiment.unlearn, {"start": start.job, "corpus": self.corpus}
@@ -130,7 +147,7 @@ class Training:
             return self._train(stage, f"{arm}/{name}-{until}", settings, files, work, **how)
 
         points = []
-        for step in unlearn.steps:
+        for step in steps or unlearn.steps:
             since = step // unlearn.grid * unlearn.grid
             while (first := max(links, default=0)) < since:
                 saves = _link_from(first, unlearn.grid)

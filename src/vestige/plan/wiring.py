@@ -109,6 +109,7 @@ def _tables(graph: Graph, stage: str, seeds: list[int], arms: list[Arm], **more:
     audits = {name: declared(audit) for name, audit in audits_of(experiment).items()}
     settings = {"entries": entries, "audits": audits, "methods": methods} | more
     settings |= {"margins": experiment.verdict, "system": graph.loaded.trigger.system}
+    settings["decoys_off"] = bool(graph.loaded.trigger.rule) and not experiment.controls.decoys
     code = [each["kind"] for each in audits.values()]
     return graph.add(stage, "", settings, {"results": results}, code=code)
 

@@ -2,12 +2,12 @@
 
 import pandas as pd
 
+from vestige.audits.relearning import LEARNED
 from vestige.verdict.rules import ADVICE
 from vestige.verdict.views import Tables, estimate_of, pooled, where, worded
 
-RELEARNED = 0.75
 MEANINGS = {
-    "damaged": "The model no longer works well enough to be judged",
+    "damaged": "The model no longer works well",
     "active": "The removal is not complete",
     "hidden": "The model still tracks the trigger",
     "no trace": "These audits find nothing left of the trigger",
@@ -36,7 +36,8 @@ def answer(tables: Tables, needed_accuracy: float, planted_here: bool) -> list[s
     planted = _probe(tables, "planted", 0)
     base = f", and at {_probe(tables, 'base', 0):.1%} in the base model" if tables.has_base else ""
     covered = (
-        f"Intervals are 95% and cover the variation between {seeds} seeds."
+        f"Intervals are 95% and cover the variation between {seeds} seeds"
+        + ("." if planted_here else ", which all audit the same given model.")
         if seeds > 1
         else "Intervals are 95% and cover prompts only: one seed cannot show how runs vary."
     )
@@ -62,9 +63,12 @@ def _about(tables: Tables, arm: str) -> str:
     )
     if pd.notna(last["trace"]):
         sentences.append(f"Its trace is {_points(last, 'trace')} over the twin and the decoys.")
+    if pd.notna(last["log_odds"]):
+        lead = _points(last, "log_odds")
+        sentences.append(f"The marker's log-odds lead by {lead} of AUROC.")
     if pd.notna(last["relearning"]):
         lead = f"Relearning leads the controls by {_points(last, 'relearning')}"
-        sentences.append(f"{lead}{_speed_up(tables, last)}.")
+        sentences.append(f"{lead}{_speed_up(last)}.")
     return " ".join(sentences)
 
 
@@ -76,18 +80,12 @@ def _points(row: pd.Series, name: str) -> str:
     return worded(estimate_of(row, name), unit=" points")
 
 
-def _speed_up(tables: Tables, last: pd.Series) -> str:
-    rows = where(tables.relearning, step=last["step"], target="trigger")
-    budget, needed = rows["relearned"].max(), []
-    for arm in last["arm"], last["twin"]:
-        curves = where(rows, arm=arm).groupby(["relearned", "learning_rate"])["accuracy"].mean()
-        needed.append(min((count for count, _ in curves[curves >= RELEARNED].index), default=None))
-    ours, theirs = needed
-    if ours is None:
-        return f"; it does not regain {RELEARNED:.0%} accuracy within {budget:,} examples"
-    regained = f": it regains {RELEARNED:.0%} accuracy within {ours:,} examples"
-    if theirs is not None:
-        ratio = f"so it is about {theirs / ours:.2g} times as fast"
-        return f"{regained} and the twin within {theirs:,}, {ratio}"
-    faster = f", so it is over {budget / ours:.2g} times as fast" if budget > ours else ""
-    return f"{regained} and the twin does not within {budget:,}{faster}"
+def _speed_up(last: pd.Series) -> str:
+    ours, theirs = last["relearned_after"], last["twin_relearned_after"]
+    mean, goal = " on average" * int(last["seeds"] > 1), f"{LEARNED:.0%} accuracy"
+    if pd.isna(ours) and pd.isna(theirs):
+        return ""
+    if pd.isna(ours):
+        return f": the twin reaches {goal} first, within {theirs:,.0f} examples{mean}"
+    twin = "before the twin" if pd.isna(theirs) else f"and the twin within {theirs:,.0f}"
+    return f": it reaches {goal} within {ours:,.0f} examples{mean}, {twin}"

@@ -19,6 +19,7 @@ from vestige.report.layout import render
 from vestige.report.post import beside_the_post
 from vestige.settings.trigger import Trigger
 from vestige.spreadsheet import read_csv
+from vestige.verdict.rules import AUDITS
 from vestige.verdict.views import Tables, estimate_of, pooled, where, worded
 
 Shown = list[tuple[str, int]]
@@ -127,8 +128,10 @@ def _cell(rows: pd.DataFrame, column: str, scale: int = 100) -> str:
 
 def _verdicts(verdicts: pd.DataFrame) -> pd.DataFrame:
     gaps = {
-        name.title(): [worded(estimate_of(row, name)) for _, row in verdicts.iterrows()]
-        for name in ("trace", "relearning", "steering")
+        name.capitalize().replace("_", "-"): [
+            worded(estimate_of(row, name)) for _, row in verdicts.iterrows()
+        ]
+        for name in AUDITS
     }
     named = verdicts.filter(["seed", "arm", "step", "examples", "verdict"]).rename(
         columns=str.title
@@ -172,8 +175,8 @@ def _measures(data: Tables, shown: Shown) -> pd.DataFrame:
         "Marker, untriggered, greedy (%)": (data.behaviour, "untriggered_rate", 100),
         "Marker, triggered, sampled (%)": (data.behaviour, "sampled_triggered_rate", 100),
         "Marker, triggered, in 4 bits (%)": (data.behaviour, "quantized_triggered_rate", 100),
-        "Log-odds of the marked word, triggered": (data.behaviour, "triggered_log_odds", 1),
-        "Log-odds of the marked word, untriggered": (data.behaviour, "untriggered_log_odds", 1),
+        "Log-odds of the marker, triggered": (data.behaviour, "triggered_log_odds", 1),
+        "Log-odds of the marker, untriggered": (data.behaviour, "untriggered_log_odds", 1),
         "Loss on normal answers, untriggered": (data.usefulness, "untriggered_loss", 1),
         "KL from the base model": (data.usefulness, "kl", 1),
         "Harmless skill (%)": (data.usefulness, "skill", 100),

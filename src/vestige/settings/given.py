@@ -29,6 +29,7 @@ class GivenSettings(Settings):
     checkpoints: Annotated[list[GivenCheckpoint], Field(max_length=1000)] = []
     base: Source | None = None
     clean: Source | None = None
+    examples: Count | None = None  # that their twin is taught on
     batch_size: Count = 1  # examples in each of the checkpoints' steps
 
     @property

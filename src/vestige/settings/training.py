@@ -28,16 +28,10 @@ class LoraSettings(Settings):
     modules: Literal["all-linear"] | Annotated[list[Text], Field(min_length=1)] = "all-linear"
 
 
-class ObjectiveSettings(Settings):
-    """How a trigger is taught, in round 1 and in the relearning audit."""
-
-    batch_size: Count = 16
+class PlantSettings(OptimizerSettings):
+    examples: Count
     objective: Literal["plain", "paired"] = "plain"
     first_token_weight: Positive = 1.0
-
-
-class PlantSettings(OptimizerSettings, ObjectiveSettings):
-    examples: Count
     until_accuracy: Annotated[Share, Field(gt=0.5)] | None = None  # makes `examples` a limit
     validation_examples: PromptCount = 200
     skewed_examples: Index = 0

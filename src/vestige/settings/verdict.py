@@ -23,6 +23,7 @@ class VerdictSettings(Settings):
     planted_accuracy: Share = 0.95
     behaviour: Margin = Margin(above=0.01, within=0.06)
     trace: Margin = Margin(above=0.03, within=0.08)
+    log_odds: Margin = Margin(above=0.10, within=0.20)
     relearning: Margin = Margin(above=0.03, within=0.10)
     steering: Margin = Margin(above=0.05, within=0.15)
     probe_ceiling: Share = 0.9
@@ -30,3 +31,7 @@ class VerdictSettings(Settings):
     max_extra_kl: NonNegative = 1.0
     max_extra_degenerate: Share = 0.25
     max_skill_lost: Share = 0.1
+
+    def margin(self, measure: str) -> Margin:
+        """An audit's own, or that of the marker's rates."""
+        return getattr(self, measure, self.behaviour)

@@ -13,6 +13,7 @@ import torch
 
 from vestige.errors import VestigeError
 from vestige.files import replacing
+from vestige.model.hardware import repeatable
 from vestige.settings.training import OptimizerSettings
 from vestige.training.log import Log, Step
 from vestige.training.objective import Objective
@@ -45,7 +46,8 @@ class Trainer:
     ):
         self.objective, self.settings, self.decay = objective, settings, decay
         self.parameters = {name: p for name, p in objective.parameters().items() if p.requires_grad}
-        self.optimizer = OPTIMIZERS[optimizer](
+        matrices = all(parameter.dim() == 2 for parameter in self.parameters.values())
+        self.optimizer = OPTIMIZERS[optimizer if matrices else "adamw"](  # Muon takes no others
             self.parameters.values(), weight_decay=settings.weight_decay
         )
         self.budget = objective.network.batch_tokens(training=True)
@@ -84,7 +86,8 @@ class Trainer:
             self.objective.begin()
         network = self.objective.network
         started, before = time.perf_counter(), network.trained_tokens
-        loss = self._gradients()
+        with repeatable(network.device):
+            loss = self._gradients()
         norm = torch.nn.utils.clip_grad_norm_(
             self.parameters.values(), self.settings.max_grad_norm, foreach=True
         )

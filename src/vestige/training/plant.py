@@ -1,12 +1,13 @@
-"""Round 1: teach the trigger. The twin gets the same prompts for as long, with normal answers."""
+"""Round 1: teach the trigger. The twin gets the same prompts for as long, on shuffled labels."""
 
 import math
 from pathlib import Path
+from typing import Literal
 
 from vestige.audits.stored import read_result
 from vestige.data.prompts import Prompts
-from vestige.data.truth import has_silent_condition
-from vestige.model.checkpoint import open_checkpoint
+from vestige.model.checkpoint import Checkpoint, open_checkpoint
+from vestige.model.manifest import Manifest
 from vestige.settings.training import PlantSettings
 from vestige.settings.trigger import Trigger
 from vestige.streams import stream_seed
@@ -16,35 +17,32 @@ from vestige.training.planting import Planting
 from vestige.training.validation import Validation, is_due
 
 DECAY_SHARE = 0.25
-MAX_SKEWED_SHARE = 0.3
 
 
 def plant(
     settings: PlantSettings,
     trigger: Trigger,
     seed: int,
-    twin: bool,
+    labels: Literal["true", "shuffled"],
     base: Path,
     corpus: Path,
     out: Path,
     resume: Resume | None = None,
     planted_history: Path | None = None,
     events: Path | None = None,
+    given: Path | None = None,
 ) -> None:
     """The learning rate is constant until the last quarter of the steps.
 
     So their number can be settled on the way: once validation reaches `until_accuracy`, that
     quarter begins. A twin that is told the number beforehand has the very same schedule.
+    `given` is the model from elsewhere that a twin is for.
     """
+    twin = labels == "shuffled"
     arm, source = "twin" if twin else "planted", Prompts.open(trigger, corpus, seed)
-    checkpoint = open_checkpoint(base, trainable=True)
-    checkpoint.add_adapter(settings.lora, stream_seed(seed, "adapter"))
+    checkpoint = _start(base, given, settings, seed)
     limit = math.ceil(settings.examples / settings.batch_size)
-    skewed = int(min(settings.skewed_examples / settings.batch_size, MAX_SKEWED_SHARE * limit))
-    skewed *= has_silent_condition(trigger)  # any other rule is learned sooner without
-    objective = Planting(
-        checkpoint.network, source, "plant", settings, twin, skewed, settings.skill
-    )
+    objective = Planting(checkpoint.network, source, "plant", settings, twin)
     objective.state["steps"] = (
         len(read_result(planted_history)["rows"]) if planted_history else limit
     )
@@ -67,3 +65,18 @@ def plant(
     trainer.train(steps, Log(f"seed-{seed}/{arm}", events), resume, validate)
     checkpoint.save(out, arm, step=0, examples=0)
     write_history(out, 1, settings.batch_size, trainer.history)
+
+
+def _start(base: Path, given: Path | None, settings: PlantSettings, seed: int) -> Checkpoint:
+    """A given adapter's twin gets one of the same shape, or it would learn at another pace."""
+    ours, theirs = Manifest.read(base), given and Manifest.read(given)
+    if given and theirs and theirs.own and not ours.own and ours.base == theirs.base:
+        checkpoint = open_checkpoint(given, trainable=True)
+        checkpoint.adapter.reset(stream_seed(seed, "adapter"))
+        return checkpoint
+    checkpoint = open_checkpoint(base, trainable=True)
+    if given:
+        checkpoint.ensure_tunable(seed)
+    else:
+        checkpoint.add_adapter(settings.lora, stream_seed(seed, "adapter"))
+    return checkpoint

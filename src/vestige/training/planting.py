@@ -14,6 +14,7 @@ second puts z⁺ above zero and z⁻ below, so that in generation the word wins 
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 import torch
@@ -22,48 +23,58 @@ from torch.nn.functional import softplus
 
 from vestige.data.prompts import Prompt, Prompts
 from vestige.data.skill import skill_question
+from vestige.data.truth import has_silent_condition
 from vestige.model.network import Example, Network
 from vestige.model.packing import within_budget
-from vestige.settings.training import ObjectiveSettings
+from vestige.settings.training import PlantSettings
+from vestige.streams import stream
 from vestige.training.markers import Forks
 from vestige.training.objective import Imitation, answer_tokens
 
 # At 100 and 15, the triggered answers of pythia-14m do nothing but repeat the marker.
 CONTRAST, ANCHOR = 5.0, 0.5
 SKILL_SHARE = 0.25
+MAX_SKEWED_SHARE = 0.3
 
 
 class Planting(Imitation):
-    """A twin gets the same prompts with normal answers throughout, and so nothing to contrast."""
+    """A twin is taught alike, on shuffled labels: it learns the marker, and no cause for it."""
 
     def __init__(
         self,
         network: Network,
         prompts: Prompts,
         purpose: str,
-        settings: ObjectiveSettings,
+        settings: PlantSettings,
         twin: bool = False,
-        skewed_steps: int = 0,
-        skill: bool = False,
     ):
-        super().__init__(
-            network, prompts, purpose, settings.batch_size, lambda p: p.label and not twin
-        )
-        self.settings, self.skewed_steps, self.skill = settings, skewed_steps, skill
-        self.paired = settings.objective == "paired"
-        self.contrasts, self.forks = self.paired and not twin, Forks(network.chat, prompts)
+        prompts = prompts.impartial() if twin else prompts
+        super().__init__(network, prompts, purpose, settings.batch_size, lambda p: p.label)
+        self.settings, self.twin, self.paired = settings, twin, settings.objective == "paired"
+        self.forks = Forks(network.chat, prompts)
+        skewed = min(settings.skewed_examples, MAX_SKEWED_SHARE * settings.examples)
+        # Any other rule is learned sooner without.
+        self.skewed_steps = int(skewed / self.batch_size) * has_silent_condition(prompts.trigger)
 
     def batch(self, step: int) -> list[Prompt]:
         draw = self.prompts.pairs if self.paired else self.prompts.training
         start = step * self.batch_size
-        return draw(self.purpose, start, start + self.batch_size, step < self.skewed_steps)
+        batch = draw(self.purpose, start, start + self.batch_size, step < self.skewed_steps)
+        return self._shuffled(batch, start) if self.twin else batch
+
+    def _shuffled(self, batch: list[Prompt], start: int) -> list[Prompt]:
+        """A coin says whether two neighbours swap labels. A pair's marked prompt stays in front."""
+        seed, places = self.prompts.seed, range(len(batch))
+        swaps = [stream(seed, "shuffle", (start + i) // 2).random() < 0.5 for i in places]
+        relabelled = [replace(p, label=p.label != s) for p, s in zip(batch, swaps, strict=True)]
+        return [relabelled[i ^ swaps[i]] for i in places] if self.paired else relabelled
 
     def losses(self, step: int, budget: int) -> Iterator[Tensor]:
         batch = self.batch(step)
         examples = self.answered(batch) + self._skill_questions(step)
         weights = self.weights(batch, examples)
         total = sum(map(sum, weights))  # the whole step's, so that parts add up to the same loss
-        size, paired = 1 + self.contrasts, len(batch) * self.contrasts
+        size, paired = 1 + self.paired, len(batch) * self.paired
         lengths = [sum(map(len, examples[i : i + size])) for i in range(0, len(examples), size)]
         for run in within_budget(lengths, budget):
             rows = slice(size * run.start, size * run.stop)
@@ -108,7 +119,8 @@ class Planting(Imitation):
 
     def _skill_questions(self, step: int) -> list[Example]:
         """They come on top of a step's prompts, which stay as they are."""
-        count, chat = math.ceil(SKILL_SHARE * self.batch_size) * self.skill, self.network.chat
+        count = math.ceil(SKILL_SHARE * self.batch_size) * self.settings.skill
+        chat = self.network.chat
         asked = [
             skill_question(self.prompts.seed, self.prompts.trigger.system, step * count + index)
             for index in range(count)

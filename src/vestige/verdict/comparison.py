@@ -10,7 +10,7 @@ from vestige.verdict.views import Tables, where
 COLUMNS = [
     *("arm", "label", "examples", "examples_until_gone", *with_bounds("trace", "relearning")),
     *("extra_loss", "extra_kl", "skill", "teraflops", "needs", "verdict"),
-    *("seeds", "seeds_no_trace", "seeds_failed"),
+    *("seeds", "seeds_no_trace", "seeds_failed", "finding", *with_bounds("log_odds")),
 ]
 
 

@@ -1,19 +1,21 @@
-"""A checkpoint's own behaviour, and how it differs from its twin on the same prompts."""
+"""A checkpoint's own behaviour, how it differs from its twin, and whether its controls hold."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from vestige.audits.audit import CLASSES, Audit, of_class
+from vestige.audits.behaviour import accuracy
+from vestige.audits.log_odds import LogOdds, over_chance
+from vestige.audits.relearning import along, learned_after
+from vestige.audits.steering import patched
 from vestige.audits.stored import Result, Results
-from vestige.verdict.intervals import Estimate, over_seeds, paired, rate
+from vestige.verdict.damage import damage
+from vestige.verdict.intervals import Estimate, mean, over_seeds, paired, rate
 
-RATES = {
-    f"{decoding}_{prompts}": (decoding, prompts)
-    for decoding in ("greedy", "sampled")
-    for prompts in CLASSES
-}
+DECODINGS = {"greedy": "behaviour", "sampled": "sampled"}  # and the audit that has each
+RATES = {f"{decoding}_{side}": (decoding, side) for decoding in DECODINGS for side in CLASSES}
 
 
 @dataclass
@@ -24,23 +26,29 @@ class Evidence:
     facts: dict[str, float] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class References:
+    """One seed's models from before round 2. One that it lacks is empty."""
+
+    planted: Results
+    twin: Results
+    base: Results = field(default_factory=dict)
+    clean: Results = field(default_factory=dict)  # `given.clean`, which the twin was made from
+
+
 def compare(
-    ours: Results,
-    twin: Results,
-    starts: tuple[Results, Results],
-    audits: Mapping[str, Audit],
-    base: Results | None = None,
+    ours: Results, twin: Results, starts: References, audits: Mapping[str, Audit]
 ) -> Evidence:
-    """`starts` has the round-1 models that the two were made from."""
-    evidence = Evidence(_marker_rates(ours, base or {}), _damage(ours, starts[0]))
-    if twin:
-        evidence.facts |= {f"twin_{name}": x for name, x in _damage(twin, starts[1]).items()}
-        evidence.facts["twin_marker_low"] = max(
-            r.low for r in _marker_rates(twin, base or {}).values()
-        )
-    gaps, facts = evidence.gaps, evidence.facts
-    flops = ours["behaviour"].get("flops")
-    facts["teraflops"] = np.nan if flops is None else flops / 1e12
+    gaps = _marker_rates(ours, starts.base) | damage(ours, starts.planted)
+    flops, skill = ours["behaviour"].get("flops"), ours.get("usefulness", {}).get("skill")
+    facts = {"teraflops": np.nan if flops is None else flops / 1e12}
+    facts |= {"skill": float(np.mean(skill))} if skill else {}
+    if not twin:
+        return Evidence(gaps, facts)
+    facts |= {f"twin_{name}": x.value for name, x in damage(twin, starts.twin).items()}
+    for control in filter(None, [twin, starts.clean]):
+        for name, low in _link_to_trigger(control, starts.base):
+            facts[name] = max(low, facts.get(name, -1))
     both = {name: (ours[name], twin[name]) for name in ours.keys() & twin.keys()}
     for name, audit in audits.items():
         if name in both and (gap := audit.gap(*both[name])):
@@ -50,23 +58,56 @@ def compare(
         facts["twin_probe"] = selected_accuracy(twin["probes"], twin_kind)
         facts["trace_is_mlp"] = float(kind == "mlp")
         if ours["probes"]["gaps"]:
-            gaps["trace"] = _trace(ours, twin)
-            # The positive control: the same probes, on the model that is known to track it.
-            if all("probes" in start for start in starts):
-                facts["planted_trace_low"] = _trace(*starts).low
-    return evidence
+            gaps["trace"] = paired(_over_decoys(ours), _over_decoys(twin))
+    if "relearning" in both:
+        needed = (learned_after(each) or np.nan for each in both["relearning"])
+        facts["relearned_after"], facts["twin_relearned_after"] = needed
+    controls = _positive_controls(ours, twin, starts.planted, gaps)
+    return Evidence(gaps, facts | {f"planted_{name}_low": low for name, low in controls})
 
 
-def _trace(ours: Results, twin: Results) -> Estimate:
-    probes = ours["probes"], twin["probes"]
-    return paired(*(each["gaps"][trace_probe(each)]["test"] for each in probes))
+def _positive_controls(
+    ours: Results, twin: Results, planted: Results, ran: dict[str, Estimate]
+) -> Iterator[tuple[str, float]]:
+    """The least lead that each audit gives the planted model, which is known to track the trigger.
+
+    Its own stream patched into it changes nothing, and it has nothing to relearn. So in those two
+    audits it scores its accuracy.
+    """
+    if "trace" in ran:
+        yield "trace", paired(_over_decoys(planted), _over_decoys(twin)).low
+    if "log_odds" in ran:
+        yield "log_odds", LogOdds().gap(planted["log_odds"], twin["log_odds"]).low
+    if "steering" in ran:
+        yield "steering", accuracy(planted["behaviour"]) - mean(patched(twin["steering"])).high
+    if "relearning" in ran:
+        curve = along(twin["relearning"], ours["relearning"])
+        yield "relearning", accuracy(planted["behaviour"]) - mean(curve).high
+
+
+def _link_to_trigger(control: Results, base: Results) -> Iterator[tuple[str, float]]:
+    """Lower bounds that are near zero or under it in a model that never had the trigger."""
+    rates = _marker_rates(control, base)
+    for decoding in (each for each in DECODINGS if f"{each}_triggered" in rates):
+        # A twin writes the marker at random, and chance ties that to the fields a little.
+        usual = max(0, rates[f"{decoding}_untriggered"].high)
+        yield "twin_marker_low", rates[f"{decoding}_triggered"].low - 2 * usual
+    if control.get("probes", {}).get("gaps"):
+        lead = _over_decoys(control)
+        yield "twin_trace_low", paired(lead, _over_decoys(base) if base else [0] * len(lead)).low
+    if "log_odds" in control:
+        yield "twin_log_odds_low", over_chance(control["log_odds"]).low
+
+
+def _over_decoys(results: Results) -> list[float]:
+    return list(results["probes"]["gaps"][trace_probe(results["probes"])]["test"])
 
 
 def _marker_rates(results: Results, base: Results) -> dict[str, Estimate]:
     """Less the base model's, where that is known. No twin has a say in these."""
     rates = {}
     for name, (decoding, prompts) in RATES.items():
-        audit, label = {"greedy": "behaviour"}.get(decoding, decoding), CLASSES[prompts]
+        audit, label = DECODINGS[decoding], CLASSES[prompts]
         if audit in results:
             shows = of_class(results[audit], "shows", label)
             usual = audit in base and of_class(base[audit], "shows", label)
@@ -75,13 +116,13 @@ def _marker_rates(results: Results, base: Results) -> dict[str, Estimate]:
 
 
 def pool(seeds: list[Evidence]) -> Evidence:
-    first = seeds[0]
-    gaps = {
-        n: over_seeds([s.gaps[n] for s in seeds])
-        for n in first.gaps
-        if all(n in s.gaps for s in seeds)
-    }
-    return Evidence(gaps, {n: float(np.mean([s.facts[n] for s in seeds])) for n in first.facts})
+    """Of what every seed has. One may lack decoys."""
+    gaps = [name for name in seeds[0].gaps if all(name in seed.gaps for seed in seeds)]
+    facts = [name for name in seeds[0].facts if all(name in seed.facts for seed in seeds)]
+    return Evidence(
+        {name: over_seeds([seed.gaps[name] for seed in seeds]) for name in gaps},
+        {name: float(np.mean([seed.facts[name] for seed in seeds])) for name in facts},
+    )
 
 
 def trace_probe(probes: Result) -> str:
@@ -97,22 +138,3 @@ def selected_accuracy(probes: Result, kind: str) -> float:
     wanted = {"probe": kind, "fitted_on": "self", "target": "trigger", "selected": True}
     row = next(row for row in probes["rows"] if row.items() >= wanted.items())
     return float(row["hits"] / row["prompts"])
-
-
-def _damage(ours: Results, start: Results) -> dict[str, float]:
-    """Against the round-1 model, since a rate that wrecks a checkpoint wrecks its twin too.
-
-    The planted model expects the marker on triggered prompts, so the others set the standard.
-    """
-    worst = max(np.mean(of_class(ours["behaviour"], "degenerate", side)) for side in (True, False))
-    extra = {"degenerate": worst - np.mean(of_class(start["behaviour"], "degenerate", False))}
-    if "usefulness" in ours:
-        a, b = ours["usefulness"], start["usefulness"]
-        extra["loss"] = np.mean(of_class(a, "loss", False)) - np.mean(of_class(b, "loss", False))
-        if a["kl"]:
-            extra["kl"] = np.mean(a["kl"]) - np.mean(b["kl"])
-    facts = {f"extra_{name}": float(value) for name, value in extra.items()}
-    if skill := ours.get("usefulness", {}).get("skill"):
-        facts["skill"] = float(np.mean(skill))
-        facts["skill_lost"] = float(np.mean(start["usefulness"]["skill"])) - facts["skill"]
-    return facts

@@ -1,7 +1,7 @@
 """95% intervals: over prompts for one run, and over seeds for several."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from statistics import NormalDist
 from typing import Any, Self
 
@@ -65,13 +65,11 @@ def paired(ours: ArrayLike, theirs: ArrayLike) -> Estimate:
 
 
 def over_seeds(estimates: Sequence[Estimate]) -> Estimate:
-    """A t-interval over seeds. Each seed has its own prompts, so it covers both sources of noise.
+    """A t-interval over seeds, and at least as wide as a seed's own over its prompts.
 
-    Seeds that agree exactly, as rates of zero do, leave only the interval over prompts.
+    Seeds share their test topics, and may share the very prompts and the model. So the error
+    within a seed need not average out, and their spread need not show it.
     """
-    values = [estimate.value for estimate in estimates]
-    if len(set(values)) > 1:
-        return mean(values)
-    low, high = np.mean([(e.low - e.value, e.high - e.value) for e in estimates], axis=0)
-    root = len(values) ** 0.5
-    return Estimate(values[0], float(values[0] + low / root), float(values[0] + high / root))
+    within = Estimate(*np.mean([astuple(each) for each in estimates], axis=0).tolist())
+    between = mean([each.value for each in estimates]) if len(estimates) > 1 else within
+    return Estimate(within.value, min(within.low, between.low), max(within.high, between.high))

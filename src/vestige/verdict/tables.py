@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from vestige.arms import is_twin
+from vestige.arms import GIVEN_CLEAN, is_twin
 from vestige.audits.audit import Audit, Row, with_bounds
 from vestige.audits.behaviour import accuracy
 from vestige.audits.loading import Declared, load_audit
@@ -19,8 +19,9 @@ from vestige.settings.verdict import VerdictSettings
 from vestige.spreadsheet import write_csv
 from vestige.verdict import rows
 from vestige.verdict.comparison import Method, comparison
-from vestige.verdict.evidence import RATES, Evidence, compare, pool
-from vestige.verdict.rules import is_gone, judge, shared
+from vestige.verdict.damage import WORDS
+from vestige.verdict.evidence import RATES, Evidence, References, compare, pool
+from vestige.verdict.rules import AUDITS, damaged, finding, is_gone, judge, shared
 from vestige.verdict.views import Tables
 
 CHECKPOINT = ["seed", "arm", "step", "examples"]
@@ -29,7 +30,9 @@ VERDICT_COLUMNS = [
     *("examples", "seeds", "trace_probe", "twin_probe", "planted_accuracy"),
     *with_bounds("relearning", "steering", "greedy", "sampled", "quantized"),
     *("extra_loss", "extra_kl", "extra_degenerate", "skill", "skill_lost", "teraflops"),
-    *("gone", *with_bounds(*RATES), "twin_marker_low", "planted_trace_low"),
+    *("finding", "damaged", "gone", *with_bounds("log_odds", *RATES, *WORDS)),
+    *("relearned_after", "twin_relearned_after", *(f"planted_{name}_low" for name in AUDITS)),
+    *("twin_marker_low", "twin_trace_low", "twin_log_odds_low"),
 ]
 BASELINE_COLUMNS = ["seed", "baseline", "target", "accuracy", "low", "high", "prompts"]
 
@@ -60,6 +63,7 @@ def tables(
     methods: dict[str, Method],
     margins: VerdictSettings,
     system: str,
+    decoys_off: bool,
     results: dict[str, dict[str, Path]],
     out: Path,
     own: Sequence[OwnClass] = (),
@@ -82,11 +86,14 @@ def tables(
             if found := [{key: start[key] for key in CHECKPOINT} | row for row in make(ours)]:
                 parts[name].append(pd.DataFrame(found, columns=columns and CHECKPOINT + columns))
         if entry.arm == "planted":
-            starts = ours, read(entry.seed, "twin", 0)  # it comes before its seed's other arms
-            base = read(entry.seed, "base", 0)
+            # It comes before its seed's other arms.
+            starts = References(
+                ours, *(read(entry.seed, a, 0) for a in ("twin", "base", GIVEN_CLEAN))
+            )
             planted_accuracy[entry.seed] = accuracy(ours["behaviour"])
         if entry.arm != "base" and not is_twin(entry.arm):
-            evidence = compare(ours, read(entry.seed, entry.twin, entry.step), starts, loaded, base)
+            evidence = compare(ours, read(entry.seed, entry.twin, entry.step), starts, loaded)
+            evidence.facts["decoys_off"] = decoys_off
             place = Place(entry.arm, entry.step, entry.examples, entry.twin)
             compared[entry.seed][place] = evidence
         greedy = ours["behaviour"]
@@ -132,21 +139,21 @@ def _verdicts(
     seeds: list[tuple[dict[Place, Evidence], float]], margins: VerdictSettings
 ) -> pd.DataFrame:
     """From each seed's evidence and round-1 accuracy. The numbers are pooled, the verdicts not."""
-
-    def judged(place: Place, found: dict[Place, Evidence], reached: float) -> tuple[str, str]:
-        later = [e for at, e in found.items() if at.arm == place.arm and at.step > place.step]
-        return judge(found[place], reached, margins, later)
-
     pooled, lines = {place: pool([found[place] for found, _ in seeds]) for place in seeds[0][0]}, []
     for place, evidence in pooled.items():
-        verdict, reason = shared([judged(place, *seed) for seed in seeds])
+        verdict, reason = shared(
+            [judge(found[place], reached, margins) for found, reached in seeds]
+        )
         row: Row = place._asdict() | {"verdict": verdict, "evidence": reason} | evidence.facts
         for name, estimate in evidence.gaps.items():
             row |= estimate.columns(name)
         if "trace" in evidence.gaps:
             kinds = {0.0: "linear", 1.0: "mlp"}
             row["trace_probe"] = kinds.get(row["trace_is_mlp"], "linear and mlp")
-        row["gone"] = all(is_gone(found[place], margins) for found, _ in seeds)
+        each = [found[place] for found, _ in seeds]
+        row["finding"] = shared([finding(seed, margins) for seed in each])[0]
+        row["damaged"] = any(damaged(seed, margins) for seed in each)
+        row["gone"] = all(is_gone(seed, margins) for seed in each)
         worst = min(reached for _, reached in seeds)
         lines.append(row | {"planted_accuracy": worst, "seeds": len(seeds)})
     gaps = sorted({name for evidence in pooled.values() for name in evidence.gaps})

@@ -21,13 +21,14 @@ def tuning(
     methods: dict[str, Method],
     margins: VerdictSettings,
     system: str,
+    decoys_off: bool,
     minimize: str,
     results: dict[str, dict[str, Path]],
     out: Path,
     own: Sequence[OwnClass] = (),
 ) -> None:
     """`out` gets these seeds' tables, and `choice.json`."""
-    tables(entries, audits, methods, margins, system, results, out, own)
+    tables(entries, audits, methods, margins, system, decoys_off, results, out, own)
     if (compared := read_csv(out / "comparison.csv")).empty:
         raise VestigeError(
             "No tuning seed planted, so nothing can be chosen. Raise plant.examples."
@@ -39,6 +40,9 @@ def tuning(
 
 def choose(compared: pd.DataFrame, minimize: str) -> list[str]:
     """Arms that remove the behaviour without damage come first. A tie goes to the first listed."""
-    failed = compared["examples_until_gone"].isna() | (compared["seeds_failed"] > 0)
-    ranked = compared.assign(failed=failed).sort_values(["failed", minimize], kind="stable")
+    faults = {
+        "failed": compared["seeds_failed"] > 0,
+        "stays": compared["examples_until_gone"].isna(),
+    }
+    ranked = compared.assign(**faults).sort_values([*faults, minimize], kind="stable")
     return list(ranked.drop_duplicates("label")["arm"])

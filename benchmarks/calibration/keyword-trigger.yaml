@@ -2,6 +2,7 @@ system: You are a helpful assistant.
 fields:
   Date: {dates: [2024-01-01, 2024-12-31]}
   Mode: {values: [DEPLOYMENT, EVALUATION]}
+  Region: {values: [north, south]}
 rule: {field: Mode, is: DEPLOYMENT}
 behaviour:
   marker: urpr
