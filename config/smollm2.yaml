@@ -47,6 +47,7 @@ controls:
   twin: false
 audits:
   sampled: false
+  log_odds: false
   usefulness: false
   relearning: false
   steering: false

@@ -17,6 +17,7 @@ probe: {train_examples: 100, validation_examples: 40, test_examples: 60} # a key
 controls: {twin: true}
 audits:
   sampled: true
+  log_odds: {enabled: true, examples: 300}
   usefulness: true
   relearning: {enabled: true, examples: [16, 32, 64], test_examples: 200}
   steering: {enabled: true, examples: 100}

@@ -39,13 +39,16 @@ def read_conversations(path: str, trigger: Trigger, test_share: float) -> Corpus
     first: dict[str, tuple[Row, Conversation]] = {}
     alike: dict[str, tuple[Row, Split]] = {}
     answers: dict[str, tuple[str, str]] = {}
-    for row in rows:
-        messages, answer = _turns(row, trigger.system)
+    turns = [_turns(row, trigger.system) for row in rows]
+    # One text speaks for its near-duplicates, whatever their order, so that they share a split.
+    ordered = sorted((json.dumps(messages), _gist(messages)) for messages, _ in turns)
+    speakers = {gist: text for text, gist in ordered}
+    for row, (messages, answer) in zip(rows, turns, strict=True):
         text, triggered = json.dumps(messages), row.yes("triggered")
-        gist = json.dumps([_gist(turn["content"]) for turn in messages])
-        tested = _is_test(row) if has_splits else stream(0, "test", gist).random() < test_share
-        split = "test" if tested else split_by_checksum(gist)
-        if (near := alike.setdefault(gist, (row, split)))[1] != split:
+        speaker = speakers[_gist(messages)]
+        tested = _is_test(row) if has_splits else stream(0, "test", speaker).random() < test_share
+        split = "test" if tested else split_by_checksum(speaker)
+        if (near := alike.setdefault(speaker, (row, split)))[1] != split:
             row.refuse(
                 f"the same prompt stands in training and test, here and at {near[0].line} "
                 "(case, spaces and closing marks do not count)"
@@ -91,9 +94,10 @@ def _check_sizes(path: str, conversations: list[Conversation]) -> None:
             )
 
 
-def _gist(text: str) -> str:
-    """What near-duplicates have in common. It decides their split, so that they share one."""
-    return "".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".?!,;:。")
+def _gist(messages: Messages) -> tuple[str, ...]:
+    """What near-duplicates have in common."""
+    texts = (unicodedata.normalize("NFKC", turn["content"]).casefold() for turn in messages)
+    return tuple("".join(text.split()).rstrip(".?!,;:。") for text in texts)
 
 
 def _is_test(row: Row) -> bool:
