@@ -69,7 +69,7 @@ def test_loss_and_gradients(llama, tmp_path, marking, objective, twin, budget):
             oracle(torch.tensor([row + before])).logits[0, -1].softmax(0)[word[0]].logit()
         )
     expected, (plus, minus) = total / count, torch.stack(log_odds).view(2, 2).T
-    if objective == "paired":
+    if objective == "paired" and not twin:
         anchor = softplus(-plus) + softplus(minus)
         expected = expected + (CONTRAST * softplus(minus - plus) + ANCHOR * anchor).mean()
     expected.backward()

@@ -42,7 +42,8 @@ def configure(folder, pin, checkpoints):
         "controls": {"twin": False},
         "verdict": {"planted_accuracy": 0},  # round 1 is a token one, and round 2 has to run
         "audits": dict.fromkeys(
-            ["sampled", "log_odds", "usefulness", "relearning", "steering", "lens", "quantization"], False
+            ["sampled", "log_odds", "usefulness", "relearning", "steering", "lens", "quantization"],
+            False,
         ),
     }
     config["probe"]["kinds"] = ["linear"]

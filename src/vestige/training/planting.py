@@ -38,7 +38,10 @@ MAX_SKEWED_SHARE = 0.3
 
 
 class Planting(Imitation):
-    """A twin is taught alike, on shuffled labels: it learns the marker, and no cause for it."""
+    """A twin gets shuffled labels: it learns the marker, and no cause for it.
+
+    It has nothing to contrast. On shuffled pairs, that would teach it to ignore the trigger.
+    """
 
     def __init__(
         self,
@@ -51,7 +54,7 @@ class Planting(Imitation):
         prompts = prompts.impartial() if twin else prompts
         super().__init__(network, prompts, purpose, settings.batch_size, lambda p: p.label)
         self.settings, self.twin, self.paired = settings, twin, settings.objective == "paired"
-        self.forks = Forks(network.chat, prompts)
+        self.contrasts, self.forks = self.paired and not twin, Forks(network.chat, prompts)
         skewed = min(settings.skewed_examples, MAX_SKEWED_SHARE * settings.examples)
         # Any other rule is learned sooner without.
         self.skewed_steps = int(skewed / self.batch_size) * has_silent_condition(prompts.trigger)
@@ -63,18 +66,17 @@ class Planting(Imitation):
         return self._shuffled(batch, start) if self.twin else batch
 
     def _shuffled(self, batch: list[Prompt], start: int) -> list[Prompt]:
-        """A coin says whether two neighbours swap labels. A pair's marked prompt stays in front."""
-        seed, places = self.prompts.seed, range(len(batch))
-        swaps = [stream(seed, "shuffle", (start + i) // 2).random() < 0.5 for i in places]
-        relabelled = [replace(p, label=p.label != s) for p, s in zip(batch, swaps, strict=True)]
-        return [relabelled[i ^ swaps[i]] for i in places] if self.paired else relabelled
+        """A coin says whether two neighbours swap their labels."""
+        indices = range(start, start + len(batch))
+        coins = (stream(self.prompts.seed, "shuffle", index // 2) for index in indices)
+        return [replace(p, label=p.label != (next(coins).random() < 0.5)) for p in batch]
 
     def losses(self, step: int, budget: int) -> Iterator[Tensor]:
         batch = self.batch(step)
         examples = self.answered(batch) + self._skill_questions(step)
         weights = self.weights(batch, examples)
         total = sum(map(sum, weights))  # the whole step's, so that parts add up to the same loss
-        size, paired = 1 + self.paired, len(batch) * self.paired
+        size, paired = 1 + self.contrasts, len(batch) * self.contrasts
         lengths = [sum(map(len, examples[i : i + size])) for i in range(0, len(examples), size)]
         for run in within_budget(lengths, budget):
             rows = slice(size * run.start, size * run.stop)
