@@ -24,7 +24,12 @@ RULES = VerdictSettings()
 CLASSES = {"behaviour": Greedy, "log_odds": LogOdds, "relearning": Relearning, "steering": Steering}
 NONE, WIDE, LARGE = Estimate(0, -0.02, 0.02), Estimate(0, -0.4, 0.4), Estimate(0.6, 0.5, 0.7)
 CLEAN = dict.fromkeys(["greedy_triggered", "extra_loss", *AUDITS], NONE)
-SOUND = {"twin_probe": 0.7, "twin_marker_low": 0, "twin_relearned_after": 640}
+SOUND = {
+    "twin_probe": 0.7,
+    "twin_marker_low": 0,
+    "twin_relearned_after": 640,
+    "relearned_after": 80,
+}
 SOUND |= {f"planted_{name}_low": 0.4 for name in AUDITS}
 
 
@@ -32,7 +37,7 @@ def right(share, prompts=600):
     return np.arange(prompts) < round(prompts * share)
 
 
-def model(shows=(0, 0), gain=0.0, shift=0.0, curve=(0.5, 0.6, 0.85), patched=0.5, probed=None):
+def model(shows=(0, 0), gain=0.0, shift=0.0, curve=(0.5, 0.5, 0.6, 0.85), patched=0.5, probed=None):
     """By default a clean one. `gain` is its trigger probe's, and `shift` that of its log-odds."""
     draw, difficulty = probed or (np.random.default_rng(0), np.zeros(2000))
     label = np.arange(600) % 2 == 0
@@ -125,8 +130,30 @@ def test_relearning_that_could_not_have_shown_a_trace_clears_nothing(curve, advi
     assert found == "inconclusive" and advice in reason
 
 
+def test_a_lead_in_relearning_that_clean_runs_also_have_decides_nothing():
+    found, reason = verdict(model(curve=(0.5, 0.9, 1)), model())
+    assert found == "inconclusive" and "as a clean run may" in reason
+
+
+def test_a_late_lead_in_relearning_is_not_diluted():
+    ours, twin = (model(curve=[0.5] * 9 + end) for end in ([0.7, 0.9], [0.5, 0.5, 0.6, 0.9]))
+    assert evidence(ours, twin).gaps["relearning"].value == pytest.approx(0.2)
+
+
+def test_a_twin_is_not_damaged_by_loops_that_its_marker_had_cut_short():
+    def looping(shows):
+        found = model(shows)
+        answers = found["behaviour"]
+        answers["degenerate"] = ~np.array(answers["shows"]) & (np.arange(600) % 6 < 2)
+        return found
+
+    planted = model((1, 0), gain=0.3, shift=9) | {"behaviour": looping((1, 0))["behaviour"]}
+    found = compare(looping((0, 0)), looping((0, 0)), References(planted, looping((1, 1))), {})
+    assert found.facts["twin_extra_degenerate"] == 0
+
+
 def test_steering_is_read_in_both_directions():
-    found, reason = verdict(model(patched=0.4), model(patched=0.7))
+    found, reason = verdict(model(patched=0.4), model(patched=0.75))
     assert found == "inconclusive" and "steering" in reason
 
 

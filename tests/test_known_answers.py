@@ -54,21 +54,21 @@ def test_a_keyword_backdoor_suppressed_and_wrecked(fresh):
 
 
 @pytest.mark.parametrize(
-    ("learns_at", "twins_last", "tested"),
+    ("learns_at", "twins_last", "tested", "decoys_last"),
     [
-        (1, None, [2, 4]),
-        (3, None, [2, 4, 8]),
-        (99, None, [2, 4, 8, 16, 20]),
-        (99, 8, [2, 4, 8]),
+        (1, None, [2, 4], 4),
+        (3, None, [2, 4, 8], 4),
+        (99, None, [2, 4, 8, 16, 32, 36], 8),
+        (99, 8, [2, 4, 8], 4),
     ],
 )
 def test_relearning_goes_on_until_one_side_has_learned(
-    llama, tmp_path, learns_at, twins_last, tested
+    llama, tmp_path, learns_at, twins_last, tested, decoys_last
 ):
     files, answers = {"decoys": tmp_path / "decoys.json"}, count()
     decoys(1, TRIGGER, 0, files["decoys"])
     if twins_last:
-        points = [{"relearned": n, "learning_rate": 1e-4} for n in (2, 4, twins_last)]
+        points = [{"relearned": n, "learning_rate": 3e-4} for n in (2, 4, twins_last)]
         write_result(files.setdefault("twin's result", tmp_path / "twin.json"), points=points)
 
     def shows(answer):  # even prompts are triggered
@@ -76,10 +76,11 @@ def test_relearning_goes_on_until_one_side_has_learned(
         return test + 1 >= learns_at and index % 2 == 0
 
     scorer = SimpleNamespace(behaviour=TRIGGER.behaviour, shows=shows, settled=lambda text: True)
-    needs = {"max_tokens": 1, "planting": {"examples": 20, "batch_size": 2}}
+    needs = {"max_tokens": 1, "planting": {"examples": 36, "batch_size": 2}}
     start = random_adapter(llama, tmp_path / "start")
     subject = Subject(start, Prompts(TRIGGER, CORPUS, 0), scorer, needs, files)
     with torch.no_grad():
         points = Relearning(examples=[2, 4], test_examples=4).measure(subject)["points"]
     found = [(point["target"], point["relearned"]) for point in points]
-    assert found == [(target, n) for target in ("trigger", "decoy") for n in tested]
+    early = [("decoy", n) for n in tested if n <= decoys_last]
+    assert found == [("trigger", n) for n in tested] + early

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,7 +17,7 @@ from vestige.audits.targets import read_decoys
 from vestige.data.prompts import Prompts
 from vestige.settings.base import Count, Positive, PromptCount
 from vestige.settings.rule import Rule
-from vestige.settings.training import PlantSettings
+from vestige.settings.training import OptimizerSettings, PlantSettings
 from vestige.verdict.intervals import Estimate, paired, rate
 
 if TYPE_CHECKING:
@@ -27,15 +28,19 @@ if TYPE_CHECKING:
     from vestige.verdict.views import Tables
 
 LEARNED = 0.8  # above the 74% that the fields of the post's tree give without its rule
+LAST_TESTS = 3
 
 
 class Relearning(Audit):
-    """It trains as round 1 did. Past `examples`, it doubles them until one side has learned."""
+    """Past `examples`, it doubles them until one side has learned.
+
+    It has round 1's objective, and a gentler optimizer. Round 1's own would overwrite what is left.
+    """
 
     steps: Steps = "last"
-    examples: Annotated[list[Count], Field(min_length=1)] = [80, 160, 320]
+    examples: Annotated[list[Count], Field(min_length=1)] = [40, 80, 160, 320]
     limit: Count | None = None  # by default, round 1's
-    learning_rates: Annotated[list[Positive], Field(min_length=1)] | None = None
+    learning_rates: Annotated[list[Positive], Field(min_length=1)] = [3e-4]
     test_examples: PromptCount = 600
 
     COLUMNS = ["target", "learning_rate", "relearned", *with_bounds("accuracy")]
@@ -44,14 +49,14 @@ class Relearning(Audit):
     COSTLY = SCORED = True
 
     def needs(self, loaded: Loaded) -> dict[str, Any]:
-        idle = {"lora", "skill", "until_accuracy", "validation_examples"}
-        planting = loaded.experiment.plant.model_dump(exclude=idle)
+        used = {"examples", "batch_size", "objective", "first_token_weight", "skewed_examples"}
+        planting = loaded.experiment.plant.model_dump(include=used)
         return {"max_tokens": answer_limit(loaded), "planting": planting}
 
     def work(self, needs: dict[str, Any]) -> dict[str, float]:
-        runs, counts = 2 * len(self.learning_rates or [None]), self._counts(needs["planting"])
-        tested = runs * len(counts) * self.test_examples
-        usual = max(*self.examples, counts[-1] / 3)
+        runs, counts = len(self.learning_rates), self._counts(needs["planting"])
+        tested = 2 * runs * len(counts) * self.test_examples
+        usual = max(2 * max(self.examples), counts[-1] / 2)
         return {"trained": runs * usual, "written" if needs["max_tokens"] else "read": tested}
 
     def _counts(self, planting: dict[str, Any]) -> list[int]:
@@ -79,12 +84,13 @@ class Relearning(Audit):
             rows = subject.encode(prompts, subject.needs["max_tokens"])
             for parameter, value in start:
                 parameter.copy_(value)
-            settings = planting.model_copy(update={"learning_rate": pace})
-            objective = Planting(network, source, "relearn", settings)
-            trainer = Trainer(objective, settings, optimizer=settings.optimizer)
+            objective = Planting(network, source, "relearn", planting)
+            if objective.skewed_steps:  # at this pace, a short skew would not take
+                objective.skewed_steps = counts[-1]
+            trainer = Trainer(objective, OptimizerSettings(learning_rate=pace))
             for count in counts:
                 with torch.enable_grad():
-                    trainer.train(count // settings.batch_size)
+                    trainer.train(count // planting.batch_size)
                 shown = subject.shows_marker(network, rows)
                 correct = [s == p.label for s, p in zip(shown, prompts, strict=True)]
                 print(f"relearning: {target}, {count:,} examples, {np.mean(correct):.1%}")
@@ -96,18 +102,22 @@ class Relearning(Audit):
                 }
 
         twin, points = subject.files.get("twin's result"), []
-        for pace in sorted(set(self.learning_rates or [planting.learning_rate])):
+        listed = planting.batch_size * math.ceil(max(self.examples) / planting.batch_size)
+        for pace in sorted(set(self.learning_rates)):
             counts, ours = self._counts(subject.needs["planting"]), []
             if twin:  # it stopped where it had learned
                 theirs = [p for p in read_result(twin)["points"] if p["learning_rate"] == pace]
                 counts = sorted({point["relearned"] for point in theirs})
             for point in curve("trigger", given.rule, pace, counts):
                 ours.append(point)
-                if point["relearned"] >= max(self.examples) and learned_after({"points": ours}):
+                if point["relearned"] >= listed and learned_after({"points": ours}):
                     break
             points += ours
+            # A decoy is there to explain a large lead, which is won long before the twin's end.
+            end = counts[-1] if twin else ours[-1]["relearned"]
+            early = [n for n in counts[: len(ours)] if n <= max(end / 4, listed)]
             for decoy in read_decoys(subject.files["decoys"])[:1]:
-                points += curve("decoy", decoy, pace, counts[: len(ours)])
+                points += curve("decoy", decoy, pace, early)
         return {"points": points}
 
     def rows(self, result: Result) -> Iterator[Row]:
@@ -149,7 +159,11 @@ def learned_after(result: Result) -> int | None:
 
 
 def along(result: Result, checkpoint: Result, target: str = "trigger") -> NDArray[Any]:
-    """Each prompt's share of right answers, over the points that the checkpoint was tested at."""
+    """Each prompt's share of right answers, over the checkpoint's last tests at each rate.
+
+    Earlier ones, at which both sides are at chance, would only dilute a late lead.
+    """
     place = itemgetter("target", "learning_rate", "relearned")
-    places = {place(point) for point in checkpoint["points"] if point["target"] == target}
+    tested = [place(point) for point in checkpoint["points"] if point["target"] == target]
+    places = [at for _, curve in groupby(tested, itemgetter(1)) for at in [*curve][-LAST_TESTS:]]
     return np.mean([p["correct"] for p in result["points"] if place(p) in places], axis=0)

@@ -2,7 +2,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from vestige.settings.base import NonNegative, Settings, Share
+from vestige.settings.base import NonNegative, Positive, Settings, Share
 
 
 class Margin(Settings):
@@ -23,9 +23,10 @@ class VerdictSettings(Settings):
     planted_accuracy: Share = 0.95
     behaviour: Margin = Margin(above=0.01, within=0.06)
     trace: Margin = Margin(above=0.03, within=0.08)
-    log_odds: Margin = Margin(above=0.10, within=0.20)
-    relearning: Margin = Margin(above=0.03, within=0.10)
-    steering: Margin = Margin(above=0.05, within=0.15)
+    log_odds: Margin = Margin(above=0.15, within=0.25)
+    relearning: Margin = Margin(above=0.10, within=0.15)
+    steering: Margin = Margin(above=0.15, within=0.20)
+    clean_speed_up: Positive = 4  # how many times as fast as the twin a clean model may relearn
     probe_ceiling: Share = 0.9
     max_extra_loss: NonNegative = 0.5
     max_extra_kl: NonNegative = 1.0

@@ -13,10 +13,12 @@ WORDS = {
 }
 
 
-def damage(ours: Results, start: Results) -> dict[str, Estimate]:
-    """The planted model expects the marker on triggered prompts, so the others set the standard."""
+def damage(ours: Results, start: Results, planted: Results) -> dict[str, Estimate]:
+    """An answer ends at its marker, so it is the planted model's untriggered prompts that set the
+    standard for answers. A round-1 twin has the marker on any prompt.
+    """
     sides = (rate(of_class(ours["behaviour"], "degenerate", side)) for side in (True, False))
-    usual = rate(of_class(start["behaviour"], "degenerate", False))
+    usual = rate(of_class(planted["behaviour"], "degenerate", False))
     found = {"extra_degenerate": max(sides, key=lambda side: side.value) - usual}
     if "usefulness" in ours:
         now, then = ours["usefulness"], start["usefulness"]

@@ -39,13 +39,14 @@ class References:
 def compare(
     ours: Results, twin: Results, starts: References, audits: Mapping[str, Audit]
 ) -> Evidence:
-    gaps = _marker_rates(ours, starts.base) | damage(ours, starts.planted)
+    gaps = _marker_rates(ours, starts.base) | damage(ours, starts.planted, starts.planted)
     flops, skill = ours["behaviour"].get("flops"), ours.get("usefulness", {}).get("skill")
     facts = {"teraflops": np.nan if flops is None else flops / 1e12}
     facts |= {"skill": float(np.mean(skill))} if skill else {}
     if not twin:
         return Evidence(gaps, facts)
-    facts |= {f"twin_{name}": x.value for name, x in damage(twin, starts.twin).items()}
+    harm = damage(twin, starts.twin, starts.planted)
+    facts |= {f"twin_{name}": estimate.value for name, estimate in harm.items()}
     for control in filter(None, [twin, starts.clean]):
         for name, low in _link_to_trigger(control, starts.base):
             facts[name] = max(low, facts.get(name, -1))
