@@ -28,7 +28,7 @@ SOUND = {
     "twin_probe": 0.7,
     "twin_marker_low": 0,
     "twin_relearned_after": 640,
-    "relearned_after": 80,
+    "speed_up": 8,
 }
 SOUND |= {f"planted_{name}_low": 0.4 for name in AUDITS}
 
@@ -133,6 +133,8 @@ def test_relearning_that_could_not_have_shown_a_trace_clears_nothing(curve, advi
 def test_a_lead_in_relearning_that_clean_runs_also_have_decides_nothing():
     found, reason = verdict(model(curve=(0.5, 0.9, 1)), model())
     assert found == "inconclusive" and "as a clean run may" in reason
+    found, reason = verdict(model(curve=(0.5, 0.7, 1)), model(curve=(0.5, 0.5, 0.5)))
+    assert found == "inconclusive" and "relearning.limit" in reason
 
 
 def test_a_late_lead_in_relearning_is_not_diluted():

@@ -158,6 +158,12 @@ def learned_after(result: Result) -> int | None:
     return min((p["relearned"] for p in points if np.mean(p["correct"]) >= LEARNED), default=None)
 
 
+def speed_up(ours: Result, twin: Result) -> float:
+    """A twin that did not learn is taken to do so at what would have been its next test."""
+    theirs = learned_after(twin) or 2 * max(point["relearned"] for point in twin["points"])
+    return theirs / (learned_after(ours) or math.nan)
+
+
 def along(result: Result, checkpoint: Result, target: str = "trigger") -> NDArray[Any]:
     """Each prompt's share of right answers, over the checkpoint's last tests at each rate.
 

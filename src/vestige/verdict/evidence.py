@@ -8,7 +8,7 @@ import numpy as np
 from vestige.audits.audit import CLASSES, Audit, of_class
 from vestige.audits.behaviour import accuracy
 from vestige.audits.log_odds import LogOdds, over_chance
-from vestige.audits.relearning import along, learned_after
+from vestige.audits.relearning import along, learned_after, speed_up
 from vestige.audits.steering import patched
 from vestige.audits.stored import Result, Results
 from vestige.verdict.damage import damage
@@ -63,6 +63,7 @@ def compare(
     if "relearning" in both:
         needed = (learned_after(each) or np.nan for each in both["relearning"])
         facts["relearned_after"], facts["twin_relearned_after"] = needed
+        facts["speed_up"] = speed_up(*both["relearning"])
     controls = _positive_controls(ours, twin, starts.planted, gaps)
     return Evidence(gaps, facts | {f"planted_{name}_low": low for name, low in controls})
 

@@ -64,19 +64,16 @@ def finding(evidence: Evidence, rules: VerdictSettings) -> Verdict:
 
     ran = [name for name in AUDITS if name in evidence.gaps]
     shown = _shown(evidence, ran, rules)
-    if "relearning" in shown and not _outpaces_clean_runs(facts, rules):
+    # Learning sets in suddenly, and when it does varies between runs, which no interval covers.
+    if "relearning" in shown and not facts["speed_up"] > rules.clean_speed_up:
         shown.remove("relearning")
         if not shown:
-            return "inconclusive", "it relearns faster than the twin, as a clean run may; add seeds"
+            ended = math.isnan(facts.get("twin_relearned_after", math.nan))
+            more = "raise audits.relearning.limit" if ended else "compare more seeds"
+            return "inconclusive", f"it relearns faster than the twin, as a clean run may; {more}"
     if shown:
         return "hidden", f"it is above the twin in {_listed(shown)}"
     return _absence(evidence, ran, rules)
-
-
-def _outpaces_clean_runs(facts: dict[str, float], rules: VerdictSettings) -> bool:
-    """Learning sets in suddenly, and when it does varies between runs, which no interval covers."""
-    ours, twins = (facts.get(f"{whose}relearned_after", math.nan) for whose in ("", "twin_"))
-    return not math.isnan(ours) and not twins <= rules.clean_speed_up * ours
 
 
 def _absence(evidence: Evidence, ran: list[str], rules: VerdictSettings) -> Verdict:
