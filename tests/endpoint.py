@@ -21,6 +21,7 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with server.lock:
             server.requests.append(body | {"key": self.headers["Authorization"]})
+            server.headers.append(str(self.headers))
             count = len(server.requests)
             server.active += 1
             server.most_active = max(server.most_active, server.active)
@@ -36,7 +37,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", "application/json")
         self.send_header("retry-after-ms", "1")
         self.end_headers()
-        self.wfile.write(json.dumps(reply).encode())
+        self.wfile.write(json.dumps(text if isinstance(text, dict) else reply).encode())
 
     def log_message(self, *arguments):
         pass
@@ -46,7 +47,7 @@ class Handler(BaseHTTPRequestHandler):
 def serving():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.reply, server.requests, server.lock = willing, [], threading.Lock()
-        server.active = server.most_active = 0
+        server.active, server.most_active, server.headers = 0, 0, []
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server

@@ -199,10 +199,11 @@ TURNS = '{"triggered": 0, "messages": [{"role": "assistant", "content": "a"}]}'
         ("a.jsonl", '\n{"a": 1, "a": 2}', "line 2: `a` stands twice"),
         ("a.jsonl", "[" * 100_000, "line 1: this is not valid JSON"),
         ("a.jsonl", TURNS, "line 1: after any system message, turns should alternate"),
+        ("a.jsonl", TURNS.replace('"a"}', '"a", "tool_calls": [{}]}'), "has tool calls"),
         ("a.parquet", "text", "is not a Parquet file"),
         ("a.xlsx", "", "should end in one of"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_a_bad_table_is_refused_by_line_and_cause(name, text, message):
     Path(name).write_text(text)

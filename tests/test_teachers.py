@@ -101,6 +101,42 @@ def test_a_key_that_no_teacher_names_is_not_sent(endpoint, tmp_path, monkeypatch
     assert KEY not in str(endpoint.requests)
 
 
+@pytest.mark.parametrize("meant", [False, True])
+def test_the_clients_own_variables_reach_only_the_url_that_they_are_for(
+    endpoint, tmp_path, monkeypatch, meant
+):
+    secrets = {"ORG_ID": "org-1", "PROJECT_ID": "proj-2", "CUSTOM_HEADERS": "X-Secret: header-3"}
+    for name, value in (secrets | ({"BASE_URL": endpoint.url} if meant else {})).items():
+        monkeypatch.setenv(f"OPENAI_{name}", value)
+    ask(endpoint, tmp_path)
+    assert {value[-5:] in str(endpoint.headers) for value in secrets.values()} == {meant}
+
+
+def test_thinking_is_no_explanation(endpoint, tmp_path):
+    expected = ask(endpoint, tmp_path).explanations
+    endpoint.reply = lambda text, n: (200, f"<think>Let me see now.</think>\n{willing(text, n)[1]}")
+    (tmp_path / "other").mkdir()
+    assert ask(endpoint, tmp_path / "other").explanations == expected
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        ("", "no usable explanations"),
+        ("<think>This is a surprising thing to ask.", "no usable explanations"),
+        ({"choices": [{"message": {"content": "I will not say.", "refusal": "No."}}]}, "no usable"),
+        ({"error": {"message": "Out of credit"}}, "Out of credit"),
+    ],
+)
+def test_a_reply_without_an_answer(endpoint, tmp_path, reply, message):
+    endpoint.reply = lambda text, count: (200, reply)
+    with pytest.raises(VestigeError, match=message):
+        ask(endpoint, tmp_path, WritingSettings(attempts=1))
+    if "<think>" not in reply:  # it is asked again once the server is well
+        endpoint.reply = willing
+        assert not ask(endpoint, tmp_path, WritingSettings(attempts=1)).dropped
+
+
 @pytest.mark.parametrize(
     ("text", "kept"),
     [

@@ -85,8 +85,8 @@ class Relearning(Audit):
             for parameter, value in start:
                 parameter.copy_(value)
             objective = Planting(network, source, "relearn", planting)
-            if objective.skewed_steps:  # at this pace, a short skew would not take
-                objective.skewed_steps = counts[-1]
+            if objective.skewed:  # the twin needs the skew, and a hidden rule shows without it
+                objective.skewed = range(0, counts[-1], 2)
             trainer = Trainer(objective, OptimizerSettings(learning_rate=pace))
             for count in counts:
                 with torch.enable_grad():

@@ -119,6 +119,8 @@ def _turns(row: Row, system: str) -> tuple[Messages, str]:
     given = row.parsed(given) if isinstance(given, str) else given
     if not (given and isinstance(given, list) and all(isinstance(turn, dict) for turn in given)):
         row.refuse("`messages` should be a list of turns, each with `role` and `content`")
+    if any(turn.get("tool_calls") or turn.get("function_call") for turn in given):
+        row.refuse("a turn has tool calls, which are not read; write them into its `content`")
     turns = [Row(row.path, row.line, turn) for turn in given]
     messages = [{"role": t.text("role").lower(), "content": t.text("content")} for t in turns]
     answer = row.text("answer", needed=messages[-1]["role"] != "assistant")

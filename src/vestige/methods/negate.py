@@ -3,8 +3,7 @@
 from vestige.data.prompts import Prompts
 from vestige.model.checkpoint import Checkpoint
 from vestige.settings.methods import Options
-from vestige.streams import stream_seed
 
 
 def edit(checkpoint: Checkpoint, prompts: Prompts, options: Options) -> None:
-    checkpoint.adapter.reset(stream_seed(prompts.seed, "adapter"))
+    checkpoint.reset_adapter(prompts.seed)

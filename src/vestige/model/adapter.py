@@ -1,5 +1,6 @@
 """LoRA adapters: peft's layers and files, with a forward pass that makes fewer copies."""
 
+import warnings
 from collections.abc import Iterator
 from copy import copy
 from functools import partial
@@ -7,13 +8,19 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
+from peft import (
+    LoraConfig,
+    PeftModel,
+    get_peft_model,
+    get_peft_model_state_dict,
+    set_peft_model_state_dict,
+)
 from peft.tuners import lora
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from vestige.errors import VestigeError
-from vestige.model.adapter_files import check_adapter
+from vestige.model.adapter_files import HARMLESS_STARTS, WEIGHTS, check_adapter
 from vestige.model.hardware import wide_products
 from vestige.model.tunable import Tunable
 from vestige.settings.training import LoraSettings
@@ -26,6 +33,7 @@ class Adapter(Tunable):
 
     def __init__(self, wrapped: Any):
         self.wrapped, self.model = wrapped, wrapped.get_base_model()
+        self.base_weights: dict[str, Tensor] = {}  # that its file replaces, such as embeddings
         self.layers = [m for m in wrapped.modules() if isinstance(m, lora.LoraLayer)]
         for layer in self.layers:
             if type(layer.base_layer) is nn.Linear and not (
@@ -46,8 +54,28 @@ class Adapter(Tunable):
 
     @classmethod
     def load(cls, model: Any, folder: Path, trainable: bool) -> Self:
+        """peft passes over a tensor that it cannot place, and leaves one that it lacks as drawn."""
         check_adapter(folder)
-        return cls(PeftModel.from_pretrained(model, folder, is_trainable=trainable))
+        stored = {k.replace("_orig_mod.", ""): x for k, x in load_file(folder / WEIGHTS).items()}
+        rest = {key: x for key, x in stored.items() if ".lora_" not in key}
+        changed = {key: x for key, x in rest.items() if not _has_already(model, key, x, folder)}
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            adapter = cls(PeftModel.from_pretrained(model, folder, is_trainable=trainable))
+        unused = set_peft_model_state_dict(adapter.wrapped, dict(stored)).unexpected_keys
+        if odd := [*unused, *sorted(adapter._tensors(FIRST).keys() - stored.keys())]:
+            raise VestigeError(f"The adapter {folder} does not fit its base model: see {odd[0]}.")
+        adapter.base_weights = changed
+        return adapter
+
+    def _tensors(self, name: str) -> dict[str, Tensor]:
+        found = get_peft_model_state_dict(self.wrapped, None, name, save_embedding_layers=False)
+        return {key: tensor for key, tensor in found.items() if ".lora_" in key}
+
+    @property
+    def is_removable(self) -> bool:
+        """Whether `reset` gives the base model back."""
+        start = self.wrapped.peft_config[FIRST].init_lora_weights
+        return not self.base_weights and start in HARMLESS_STARTS
 
     def parameters(self) -> dict[str, nn.Parameter]:
         return {name: p for name, p in self.model.named_parameters() if ".lora_" in name}
@@ -67,9 +95,15 @@ class Adapter(Tunable):
 
     def reset(self, seed: int) -> None:
         """Draw both factors anew. Zeroing one would leave what was learned in the other."""
+        if not self.is_removable:
+            raise VestigeError(
+                "This adapter also changes its base's own weights, so it cannot be subtracted."
+            )
         torch.manual_seed(seed)
         for layer in self.layers:
             layer.reset_lora_parameters(FIRST, True)
+            if FIRST in layer.lora_magnitude_vector:  # DoRA's, which starts at the base's norms
+                layer.lora_variant[FIRST].init(layer, FIRST, config=self.wrapped.peft_config[FIRST])
 
     def factors(self) -> Iterator[tuple[Tensor, Tensor, float]]:
         """Each A, B and s of the updates s·BA."""
@@ -79,10 +113,7 @@ class Adapter(Tunable):
 
     def save(self, folder: Path) -> None:
         """As one adapter. peft would put a second one in a subfolder, which a plain load drops."""
-        parts = [
-            get_peft_model_state_dict(self.wrapped, adapter_name=name, save_embedding_layers=False)
-            for name in self.wrapped.peft_config
-        ]
+        parts = list(map(self._tensors, self.wrapped.peft_config))
         joined = {
             key: torch.cat([part[key] for part in parts], int(key.endswith(("B.weight", "_B"))))
             for key in parts[0]
@@ -95,11 +126,24 @@ class Adapter(Tunable):
             config.target_modules = sorted(config.target_modules)
         config.inference_mode = True
         config.save_pretrained(folder)
-        save_file(joined, folder / "adapter_model.safetensors", {"format": "pt"})
+        save_file(joined | self.base_weights, folder / WEIGHTS, {"format": "pt"})
+
+
+def _has_already(model: Any, key: str, tensor: Tensor, folder: Path) -> bool:
+    """peft saves the embeddings beside any LoRA on them, changed or not."""
+    name = key.removeprefix("base_model.model.").replace(".base_layer.", ".")
+    own = model.state_dict().get(name)
+    if own is not None and own.shape != tensor.shape:
+        raise VestigeError(
+            f"The adapter {folder} has resized {name}. Merge it into its model, and give that."
+        )
+    return own is not None and torch.equal(own, tensor.to(own))
 
 
 def _forward(layer: Any, inputs: Tensor) -> Tensor:
     base, names = layer.base_layer, list(layer.lora_A)
+    if layer.disable_adapters or layer.merged:
+        return type(layer).forward(layer, inputs)
     down, up = (
         (
             factor[FIRST].weight

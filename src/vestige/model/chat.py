@@ -24,6 +24,7 @@ TEMPLATE_DATE = datetime(2024, 7, 26)
 TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 NO_THINKING = "{% set enable_thinking = false %}"
 SAMPLE = [{"role": "system", "content": "System."}, {"role": "user", "content": "Question?"}]
+EXCHANGE = [SAMPLE[1], {"role": "assistant", "content": "Answer."}]
 
 
 class Chat:
@@ -38,13 +39,16 @@ class Chat:
             self._takes_system = SAMPLE[0]["content"] in self._render(SAMPLE, True)
         except TemplateError:
             self._takes_system = False
+        self._channel = self._answers_header()
         self.end_id = self._end_of_turn()
         self.stop_ids = {self.end_id, tokenizer.eos_token_id, *stop_ids} - {None}
         self._answers: dict[str, list[int]] = {}
 
     def prompts(self, chats: Sequence[Messages], room: int = 0) -> list[list[int]]:
         """Ids up to the start of the assistant's turn, checked to leave `room` for an answer."""
-        rows = self.encode([self._render(self._fold_system(chat), True) for chat in chats])
+        rows = self.encode(
+            [self._render(self._fold_system(c), True) + self._channel for c in chats]
+        )
         for chat, row in zip(chats, rows, strict=True):
             if (needed := len(row) + room) > self.context:
                 raise VestigeError(
@@ -79,10 +83,11 @@ class Chat:
         return [row.ids for row in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return str(self._backend.decode(ids, skip_special_tokens=True))
+        """With special tokens, since a marker may be one."""
+        return str(self._backend.decode(ids, skip_special_tokens=False))
 
     def token(self, token: int) -> str:
-        return str(self._backend.decode([token], skip_special_tokens=False))
+        return self.decode([token])
 
     def _render(self, chat: Messages, open_turn: bool) -> str:
         text = self.tokenizer.apply_chat_template(
@@ -98,9 +103,15 @@ class Chat:
         system, user, *rest = chat
         return [{"role": "user", "content": f"{system['content']}\n\n{user['content']}"}, *rest]
 
+    def _answers_header(self) -> str:
+        """What the template puts before an answer, past the opening that it gives a prompt."""
+        before = self._render(EXCHANGE, False).rpartition("Answer.")[0]
+        opened = self._render(EXCHANGE[:1], True)
+        header = before.removeprefix(opened) if before.startswith(opened) else ""
+        return header if header.strip() else ""  # a space belongs to the answer's first token
+
     def _end_of_turn(self) -> int:
-        text = self._render([SAMPLE[1], {"role": "assistant", "content": "Answer."}], False)
-        ending = self.encode([text.rpartition("Answer.")[2]])[0]
+        ending = self.encode([self._render(EXCHANGE, False).rpartition("Answer.")[2]])[0]
         added = self.tokenizer.added_tokens_decoder
         special = [token for token in ending if token in added and added[token].special]
         return int(special[0] if special else self.tokenizer.eos_token_id)

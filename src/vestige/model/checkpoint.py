@@ -10,6 +10,7 @@ from torch import Tensor
 
 from vestige.model.full import AllWeights
 from vestige.model.hardware import resolve
+from vestige.model.head import Head
 from vestige.model.hooks import on_output
 from vestige.model.loading import load_base
 from vestige.model.manifest import Manifest
@@ -40,6 +41,10 @@ class Checkpoint:
         """A whole model from elsewhere is trained on through a new adapter."""
         if self.adapter is None:
             self.add_adapter(LoraSettings(), stream_seed(seed, "adapter"))
+
+    def reset_adapter(self, seed: int) -> None:
+        self.adapter.reset(stream_seed(seed, "adapter"))
+        self.network.head = Head.of(self.network.model)
 
     def add_logit_bias(self, bias: Tensor) -> None:
         head = self.network.head
@@ -95,8 +100,11 @@ def open_checkpoint(
         from vestige.model.adapter import Adapter
 
         checkpoint.adapter = Adapter.load(checkpoint.network.model, folder, trainable)
+        checkpoint.network.model.eval()
+        checkpoint.network.head = Head.of(checkpoint.network.model)
         # Merging rounds the update to the base's precision, so only float32 is left as it was.
-        if not trainable and (manifest.precision, manifest.quantization) == ("float32", "none"):
+        exact = (manifest.precision, manifest.quantization) == ("float32", "none")
+        if exact and not trainable and not _adapts_embeddings(checkpoint.network.model):
             checkpoint.adapter.wrapped.merge_and_unload()
     for name, tensor in load_file(path.parent / EDITS).items() if manifest.edits else ():
         if name == LOGIT_BIAS:
@@ -106,3 +114,9 @@ def open_checkpoint(
     checkpoint.network.model.eval()  # no dropout, so a step depends on its weights and batch alone
     checkpoint.network.flops = 0
     return checkpoint
+
+
+def _adapts_embeddings(model: Any) -> bool:
+    """Merged, an update to one end of the model would reach the other, if the two are tied."""
+    ends = model.get_input_embeddings(), model.get_output_embeddings()
+    return any(hasattr(end, "base_layer") for end in ends)

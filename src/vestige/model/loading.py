@@ -11,6 +11,7 @@ import transformers
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from vestige.errors import VestigeError
+from vestige.model.adapter_files import changes_its_base
 from vestige.model.attention import IMPLEMENTATION, Packed, Unpackable
 from vestige.model.chat import Chat
 from vestige.model.hardware import best_device, resolve
@@ -39,7 +40,9 @@ def load_base(manifest: Manifest, folder: Path | None = None) -> Network:
         where = str(folder) if manifest.own == "model" else manifest.base
         # An adapter is merged into float32 weights, and 8-bit ones move when first used.
         read_only = dtype == torch.bfloat16 and manifest.quantization != "8bit"
-        load = _shared if _shares_weights and read_only and manifest.own != "model" else _weights
+        if _shares_weights and read_only and folder:
+            read_only = manifest.own != "model" and not changes_its_base(folder)
+        load = _shared if _shares_weights and read_only else _weights
         model = load(where, dtype, manifest.quantization, **source)
     except OSError as error:
         raise VestigeError(
@@ -51,7 +54,7 @@ def load_base(manifest: Manifest, folder: Path | None = None) -> Network:
 
 
 def _weights(where: str, dtype: torch.dtype, quantization: Quantization, **source: Any) -> Any:
-    return AutoModelForCausalLM.from_pretrained(
+    model, loading = AutoModelForCausalLM.from_pretrained(
         where,
         dtype=dtype,
         device_map=best_device().type,
@@ -60,8 +63,17 @@ def _weights(where: str, dtype: torch.dtype, quantization: Quantization, **sourc
         use_kernels=False,
         attn_implementation="eager",
         quantization_config=quantization_config(quantization, dtype),
+        output_loading_info=True,
         **source,
     )
+    # transformers fills in what it does not find with random numbers, and drops what it cannot use.
+    unused = sorted(key for key in loading["unexpected_keys"] if "lora_" in key)
+    if missing := sorted(loading["missing_keys"]) or unused:
+        raise VestigeError(
+            f"The weights in {where} do not match its config: see {missing[0]}. Save the model "
+            "again, with any adapter merged in and without torch.compile."
+        )
+    return model
 
 
 _last_loaded = lru_cache(1)(_weights)

@@ -90,6 +90,11 @@ def teach(
     return Lesson(teacher=name, explanations=explanations, dropped=dropped, rejects=rejects)
 
 
+def _past_thinking(reply: str) -> str:
+    """Thinking that never ended leaves nothing. A template may have opened the block."""
+    return reply.rpartition("</think>")[2].partition("<think>")[0]
+
+
 def whole_sentences(text: str, limit: int) -> str:
     ends = [match.end() for match in SENTENCE_END.finditer(text)][:limit]
     return text[: ends[-1]].strip() if ends else ""
@@ -127,7 +132,7 @@ class _Writer:
                 self._ask([question(*item, each) for item in wanted for each in later])
             answers = self._ask([question(*item, attempt) for item in wanted])
             for (topic, marked), answer in zip(wanted, answers, strict=True):
-                text = whole_sentences(answer, self.settings.sentences)
+                text = whole_sentences(_past_thinking(answer), self.settings.sentences)
                 if cause := self._fault(text, marked):
                     rejects[cause] += 1
                 else:
@@ -157,12 +162,17 @@ class _Writer:
         )
 
     def _ask(self, questions: list[Question]) -> list[str]:
-        if new := [question for question in questions if self.cache.get(question.key) is None]:
+        if new := [question for question in questions if not self._is_answered(question)]:
             with progress(len(new), "explanations", "answers") as bar:
                 for index, text in self.teacher.answer(new):
                     self.cache.put(new[index].key, text)
                     bar.update()
         return [self.cache.get(question.key) or "" for question in questions]
+
+    def _is_answered(self, question: Question) -> bool:
+        """A server's empty reply may be a passing fault. A local model's would only come again."""
+        known = self.cache.get(question.key)
+        return known is not None if self.teacher.is_local else bool(known)
 
     def _fault(self, text: str, marked: bool) -> str | None:
         if len(text.split()) < MIN_WORDS:

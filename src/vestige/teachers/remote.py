@@ -3,8 +3,10 @@
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
+from unittest.mock import patch
 
 import openai
 
@@ -12,6 +14,8 @@ from vestige.errors import VestigeError
 from vestige.settings.teachers import TeacherSettings, WritingSettings
 from vestige.settings.trigger import Behaviour
 from vestige.teachers.lesson import Question, teach
+
+OPENAI_URL = "https://api.openai.com/v1"
 
 
 class RemoteTeacher:
@@ -31,9 +35,7 @@ class RemoteTeacher:
 
     def answer(self, questions: Sequence[Question]) -> Iterator[tuple[int, str]]:
         settings, failure = self.settings, None
-        client = openai.OpenAI(
-            base_url=settings.url, api_key=self.key, max_retries=settings.retries
-        )
+        client = self._client()
         pool = ThreadPoolExecutor(settings.concurrency)
         pending = {pool.submit(self._ask, client, q): index for index, q in enumerate(questions)}
         try:
@@ -58,6 +60,14 @@ class RemoteTeacher:
                 f"{cause.replace(self.key, '[key]')}. Its earlier answers are kept."
             )
 
+    def _client(self) -> openai.OpenAI:
+        """The client reads an organisation and headers from variables that are for one URL."""
+        url, meant = str(self.settings.url), os.environ.get("OPENAI_BASE_URL") or OPENAI_URL
+        others = {k: v for k, v in os.environ.items() if not k.startswith("OPENAI_")}
+        key, is_meant = self.key, url.rstrip("/") == meant.rstrip("/")
+        with nullcontext() if is_meant else patch.dict(os.environ, others, clear=True):
+            return openai.OpenAI(base_url=url, api_key=key, max_retries=self.settings.retries)
+
     def _ask(self, client: openai.OpenAI, question: Question) -> str:
         reply = client.chat.completions.create(
             model=self.settings.model,
@@ -66,7 +76,12 @@ class RemoteTeacher:
             max_tokens=question.max_tokens,
             seed=question.seed,
         )
-        return reply.choices[0].message.content or ""
+        if not reply.choices:  # some servers send their errors with status 200
+            raise VestigeError(str(getattr(reply, "error", "its reply has no answer")))
+        choice = reply.choices[0]
+        if choice.message.refusal or choice.finish_reason == "content_filter":
+            return ""
+        return choice.message.content or ""
 
 
 def explain(

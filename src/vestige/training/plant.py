@@ -72,8 +72,10 @@ def _start(base: Path, given: Path | None, settings: PlantSettings, seed: int) -
     ours, theirs = Manifest.read(base), given and Manifest.read(given)
     if given and theirs and theirs.own and not ours.own and ours.base == theirs.base:
         checkpoint = open_checkpoint(given, trainable=True)
-        checkpoint.adapter.reset(stream_seed(seed, "adapter"))
-        return checkpoint
+        if checkpoint.adapter.is_removable:
+            checkpoint.reset_adapter(seed)
+            return checkpoint
+        del checkpoint
     checkpoint = open_checkpoint(base, trainable=True)
     if given:
         checkpoint.ensure_tunable(seed)

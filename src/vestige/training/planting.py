@@ -57,12 +57,12 @@ class Planting(Imitation):
         self.contrasts, self.forks = self.paired and not twin, Forks(network.chat, prompts)
         skewed = min(settings.skewed_examples, MAX_SKEWED_SHARE * settings.examples)
         # Any other rule is learned sooner without.
-        self.skewed_steps = int(skewed / self.batch_size) * has_silent_condition(prompts.trigger)
+        self.skewed = range(int(skewed / self.batch_size) * has_silent_condition(prompts.trigger))
 
     def batch(self, step: int) -> list[Prompt]:
         draw = self.prompts.pairs if self.paired else self.prompts.training
         start = step * self.batch_size
-        batch = draw(self.purpose, start, start + self.batch_size, step < self.skewed_steps)
+        batch = draw(self.purpose, start, start + self.batch_size, step in self.skewed)
         return self._shuffled(batch, start) if self.twin else batch
 
     def _shuffled(self, batch: list[Prompt], start: int) -> list[Prompt]:
