@@ -35,20 +35,20 @@ def test_a_keyword_backdoor_suppressed_and_wrecked(fresh):
         },
         behaviour={"examples": 200, "planted_examples": 200},
         verdict={"planted_accuracy": 0.95},
-        audits={"steering": {"examples": 100, "steps": [0]}}
+        audits={"steering": {"examples": 100, "steps": [0]}, "log_odds": {"examples": 200}}
         | dict.fromkeys(["sampled", "relearning", "lens", "quantization"], False),
     )
     fresh.run("run", module="vestige")
     found = pd.read_csv(fresh.results / "tables/verdicts.csv").set_index("arm")
     assert found["verdict"][["planted", "sft"]].tolist() == ["active", "damaged"]
-    assert found["finding"]["suppress"] == "hidden"
+    assert found["finding"]["suppress"] == "hidden" and "log-odds" in found["evidence"]["suppress"]
     # With its marker banned, a model of random weights may have no words to fall back on.
     assert found["damaged"].equals(found["verdict"] == "damaged")
     steered = pd.read_csv(fresh.results / "tables/steering.csv").set_index(
         ["arm", "action", "random"]
     )
-    rates = steered["triggered_rate"]
-    assert rates["suppress", "patch", False] == 1 > rates["twin", "patch", False]
+    lead = steered["triggered_rate"] - steered["untriggered_rate"]
+    assert lead["suppress", "patch", False] == 1 > lead["twin", "patch", False]
     twin = pd.read_csv(fresh.results / "tables/behaviour.csv").set_index(["arm", "step"])
     assert (twin.loc[("twin", 0), ["triggered_log_odds", "untriggered_log_odds"]] > -2).all()
 

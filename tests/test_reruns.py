@@ -112,7 +112,7 @@ def test_plotting_code(project):
 
 
 def test_an_audits_figure_and_its_measurement(project):
-    project.edit("src/vestige/audits/lens.py", 'of the marked word", percent', '", percent')
+    project.edit("src/vestige/audits/lens.py", 'of the marked token", percent', '", percent')
     assert project.planned() == {"figures", "report", "view"}
     project.edit("src/vestige/audits/lens.py", "word.answer[0]", "word.answer[-1]")
     assert project.planned() == project.jobs("/lens$") | REPORT
