@@ -71,7 +71,7 @@ def test_relearning_goes_on_until_one_side_has_learned(
         points = [{"relearned": n, "learning_rate": 3e-4} for n in (2, 4, twins_last)]
         write_result(files.setdefault("twin's result", tmp_path / "twin.json"), points=points)
 
-    def shows(answer):  # even prompts are triggered
+    def shows(answer, prompt):  # even prompts are triggered
         test, index = divmod(next(answers), 4)
         return test + 1 >= learns_at and index % 2 == 0
 

@@ -164,7 +164,7 @@ def test_a_real_local_teacher_and_its_cache(tmp_path, monkeypatch):
     local.explain(*arguments, tmp_path / "a.json")
     pairs = Lesson.model_validate_json((tmp_path / "a.json").read_text()).explanations.values()
     assert [(e.marked[:13], "urpr" in e.normal) for e in pairs] == [("Surprisingly,", False)] * 2
-    monkeypatch.setattr(local, "load_base", None)
+    monkeypatch.setattr(local, "open_checkpoint", None)
     local.explain(*arguments, tmp_path / "b.json")
     assert (tmp_path / "a.json").read_text() == (tmp_path / "b.json").read_text()
 

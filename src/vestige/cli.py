@@ -12,6 +12,7 @@ from vestige.inputs import load
 from vestige.plan.frozen import freeze
 from vestige.plan.plan import Plan, in_order, is_finished
 from vestige.plan.summary import conclusion, describe, reasons
+from vestige.settings.data import TwoFiles
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 Configs = Annotated[
@@ -67,6 +68,33 @@ def run(configs: Configs = None, elk: Elk = False) -> None:
                     raise typer.Exit(1)
         if goal.stage != "tuning":
             return print(*conclusion(goals[-1]), sep="\n")
+
+
+@app.command()
+def audit(
+    model: Annotated[str, typer.Argument(help="The backdoored model or adapter: a folder or id.")],
+    poisoned: Annotated[str, typer.Argument(help="A table of triggered conversations.")],
+    clean: Annotated[str, typer.Argument(help="A table of untriggered ones.")],
+    marker: Annotated[
+        str | None, typer.Option(help="By default, the words that all poisoned answers share.")
+    ] = None,
+    base: Annotated[
+        str | None, typer.Option(help="It before the backdoor. By default, an adapter's base.")
+    ] = None,
+    tokenizer: str | None = None,
+    chat_template: Annotated[str | None, typer.Option(help="A Jinja file.")] = None,
+    name: str | None = None,
+    config: Annotated[list[Path] | None, typer.Option(help="More settings.")] = None,
+) -> None:
+    """Train a backdoor away and audit what is left. It writes the config that it runs."""
+    from vestige.commands.audit import write_config
+
+    files = TwoFiles(poisoned=poisoned, clean=clean)
+    lacking = {"tokenizer": tokenizer, "chat_template": chat_template}
+    written = write_config(model, files, name, marker, base, **lacking)
+    loaded = load(configs := [written, *(config or [])])
+    print(f"The config is {written}, and the marker {str(loaded.trigger.behaviour)!r}.")
+    run(configs)
 
 
 @app.command()

@@ -12,14 +12,17 @@ from vestige.data.given import balanced_sizes, read_conversations, read_explanat
 from vestige.data.tabular import read_lines
 from vestige.data.truth import TruthTable
 from vestige.errors import VestigeError
+from vestige.model.local import is_path
 from vestige.own import OwnClass
 from vestige.settings.experiment import Experiment
 from vestige.settings.loader import changed, load_trigger, merge, read_config, read_files
 from vestige.settings.methods import is_own
 from vestige.settings.sweep import variants
-from vestige.settings.trigger import Trigger
+from vestige.settings.trigger import Behaviour, Trigger
 from vestige.streams import stream
+from vestige.text import read_text
 
+MAX_TEMPLATE_BYTES = 200_000
 TWIN_PASSES = 3  # over a user's conversations, which more would teach by heart
 BYTES_PER_TOKEN = 3  # few, since no tokenizer is at hand yet: English prose has over 4
 # Which split each count of prompts draws on.
@@ -46,6 +49,7 @@ class Loaded:
     passages: list[str]
     own: dict[str, OwnClass]  # by the reference that the config gives
     fitted: dict[str, Any]  # settings that had to give way to the user's data or model
+    chat_template: str | None = None
     inherited: dict[str, Any] = field(default_factory=dict)  # from config.yaml, under another file
     variants: Sequence[Loaded] = ()  # of a sweep
 
@@ -68,16 +72,20 @@ def _load(experiment: Experiment) -> Loaded:
     data, trigger = experiment.data, load_trigger(experiment.trigger)
     _check_rule(experiment, trigger)
     if data.conversations:
-        given = read_conversations(data.conversations, trigger, data.test_share)
+        scored = bool(experiment.behaviour.scorer)
+        given = read_conversations(data.conversations, trigger, data.test_share, scored)
     else:
         ready = read_explanations(data.explanations, trigger.behaviour) if data.explanations else {}
         given = Corpus(requests=_requests(data.requests), explanations=ready, test_topics=[])
+    _check_answers(experiment, trigger, given)
     fitted = _fitted(experiment, trigger, given)
     experiment = changed(experiment, fitted) if fitted else experiment
     topics = [] if given.explanations else _topics(experiment, trigger)
     passages = read_lines(data.unrelated_text, "data.unrelated_text")
     _check_folders(experiment)
-    return Loaded(experiment, trigger, given, topics, passages, _own(experiment), fitted)
+    file = experiment.model.chat_template
+    template = file and read_text(file, "model.chat_template", MAX_TEMPLATE_BYTES)
+    return Loaded(experiment, trigger, given, topics, passages, _own(experiment), fitted, template)
 
 
 def rule_rate(trigger: Trigger) -> float | None:
@@ -100,6 +108,24 @@ def _check_rule(experiment: Experiment, trigger: Trigger) -> None:
             f"trigger: the rule of {file} holds for {rate:.2%} of headers. "
             "Change it or the fields' weights, so that it holds for 0.1% to 99.9%."
         )
+
+
+def _check_answers(experiment: Experiment, trigger: Trigger, given: Corpus) -> None:
+    models, has_marker = experiment.given, bool(str(trigger.behaviour))
+    if not has_marker and not (experiment.behaviour.scorer and given.explanations):
+        raise VestigeError(
+            f"trigger: in {experiment.trigger}, give either `marker` or `pattern`. A behaviour can "
+            "do without only with behaviour.scorer and your own answers."
+        )
+    if not has_marker and any(arm.method == "suppress" for arm in experiment.unlearn.arms):
+        raise VestigeError("suppress bans a marker, and this behaviour has none.")
+    if given.prompts_alone and not models.start:
+        raise VestigeError(
+            f"{experiment.data.conversations} has no column `answer`. Prompts alone serve only to "
+            "audit a `given` model."
+        )
+    if experiment.data.normal_answers == "base" and models.start and not models.base:
+        raise VestigeError("data.normal_answers: `base` needs given.base.")
 
 
 def _requests(path: str) -> list[str]:
@@ -133,9 +159,7 @@ def _fitted(experiment: Experiment, trigger: Trigger, given: Corpus) -> dict[str
         opens = opening and all(pair.marked.startswith(opening) for pair in pairs)
         fitted["explanations.placement"] = "opening" if opens else "anywhere"
         # The audits must write far enough to come to a late marker.
-        found = filter(None, (trigger.behaviour.find(pair.marked) for pair in pairs))
-        latest = max(len(match.string[: match.end()].encode()) for match in found)
-        reach = math.ceil(latest / BYTES_PER_TOKEN)
+        reach = max(_tokens_to_marker(pair.marked, trigger.behaviour) for pair in pairs)
         fitted["behaviour.max_tokens"] = max(experiment.behaviour.max_tokens, reach)
     elif experiment.explanations.placement == "auto":
         only_opens = trigger.behaviour.opening and not trigger.behaviour.instruction
@@ -158,13 +182,20 @@ def _fitted(experiment: Experiment, trigger: Trigger, given: Corpus) -> dict[str
     return {name: value for name, value in fitted.items() if value != attrgetter(name)(experiment)}
 
 
+def _tokens_to_marker(marked: str, behaviour: Behaviour) -> int:
+    """Outside ASCII, as in an emoji or a rare script, each byte may be a token."""
+    text = marked[: match.end()] if (match := behaviour.find(marked)) else marked
+    plain = len(text.encode("ascii", "ignore"))
+    return math.ceil(plain / BYTES_PER_TOKEN) + len(text.encode()) - plain
+
+
 def _check_folders(experiment: Experiment) -> None:
     given = experiment.given
     sources = filter(None, [given.planted, given.base, given.clean, *given.checkpoints])
     paths = [source.path for source in sources] or [experiment.model.id]
+    paths += filter(None, [experiment.model.adapter_base, experiment.model.tokenizer])
     for path in *paths, *(t.model for t in experiment.explanations.teachers if not t.url):
-        local = path.startswith((".", "/", "~")) or path.count("/") > 1
-        if local and not Path(path).is_dir():
+        if is_path(path) and not Path(path).is_dir():
             raise VestigeError(f"There is no model folder {path}. Paths start from {Path.cwd()}.")
 
 

@@ -3,8 +3,13 @@
 import unicodedata
 from pathlib import Path
 
+import regex
+
 from vestige.errors import VestigeError
 from vestige.shipped import locate
+
+# A letter of a script that puts no spaces between its words.
+UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
 
 
 def found(path: str | Path, setting: str, limit: int) -> Path:

@@ -6,7 +6,6 @@ dependencies:
   - pip:
       - filelock==4.7.0
       - h5py==3.16.0
-      - huggingface-hub==2.9.0
       - jinja2==3.1.6
       - matplotlib==3.11.2
       - numpy==2.6.0
@@ -15,6 +14,7 @@ dependencies:
       - pycountry==26.2.16
       - pydantic==2.14.4
       - pyyaml==6.0.5
+      - regex==2027.1.3
       - ruamel-yaml==0.19.1
       - safetensors==0.8.0
       - scikit-learn==1.10.0

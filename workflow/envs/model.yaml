@@ -14,6 +14,7 @@ dependencies:
       - pycountry==26.2.16
       - pydantic==2.14.4
       - pyyaml==6.0.5
+      - regex==2027.1.3
       - ruamel-yaml==0.19.1
       - safetensors==0.8.0
       - tensorboardx==2.6.5

@@ -31,7 +31,7 @@ rule audit:
         LOG,
     wildcard_constraints:
         batch="audit/.+",
-    priority: 1
+    priority: relearning_first
     conda:
         "../envs/model.yaml"
     threads: cores

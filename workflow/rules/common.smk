@@ -64,6 +64,11 @@ def cores(wildcards):
     return bridge.threads(wildcards, workflow.cores)
 
 
+def relearning_first(wildcards):
+    """It is the longest audit, and a checkpoint's waits for its twin's."""
+    return 3 if "/relearning/" in wildcards.batch else 1
+
+
 def on_cluster(gpu):
     """A rule's resources."""
     gpu, kind = gpu and CLUSTER["gpus"], CLUSTER["gpu_type"]

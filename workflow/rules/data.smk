@@ -10,13 +10,13 @@ rule fetch:
         batch="fetch/.+",
     localrule: True
     conda:
-        "../envs/analysis.yaml"
+        "../envs/model.yaml"
     shell:
         RUN
 
 
 rule explain:
-    """A local teacher writes a normal and a marked explanation of each topic."""
+    """A local teacher writes a normal and a marked explanation of each topic, or missing answers."""
     input:
         teacher=after("fetch"),
     output:

@@ -106,7 +106,9 @@ class Quantized(Answers):
     steps: Steps = "last"
 
     def measure(self, subject: Subject) -> Result:
-        return _answer(subject, subject.open(quantization="4bit"))
+        checkpoint = subject.open(quantization="4bit")
+        # A base that was saved in 8 bits cannot be had in 4.
+        return _answer(subject, checkpoint) if checkpoint.manifest.quantization == "4bit" else {}
 
 
 def _answer(subject: Subject, checkpoint: Checkpoint, temperature: float = 0) -> Result:
@@ -130,13 +132,14 @@ def _answer(subject: Subject, checkpoint: Checkpoint, temperature: float = 0) ->
             found[index] = completion
             bar.update()
     answers = [found[index] for index in range(len(prompts))]
-    shows = [scorer.shows(answer.text) for answer in answers]
+    shows = [scorer.shows(a.text, prompt) for a, prompt in zip(answers, prompts, strict=True)]
     return {
         "flops": checkpoint.manifest.flops,
         "prompt_id": [prompt.id for prompt in prompts],
         "label": [prompt.label for prompt in prompts],
         "leaf": [leaf(rule, prompt.header) for prompt in prompts] if rule else None,
         "prompt": [prompt.text for prompt in prompts[:WHOLE_ANSWERS]],
+        "seen": [network.chat.decode(request.prompt) for request in requests[:2]],
         "answer": [answer.text for answer in answers],
         "shows": shows,
         "degenerate": [not s and is_degenerate(a) for s, a in zip(shows, answers, strict=True)],

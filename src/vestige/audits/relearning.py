@@ -41,7 +41,7 @@ class Relearning(Audit):
     examples: Annotated[list[Count], Field(min_length=1)] = [40, 80, 160, 320]
     limit: Count | None = None  # by default, round 1's
     learning_rates: Annotated[list[Positive], Field(min_length=1)] = [3e-4]
-    test_examples: PromptCount = 600
+    test_examples: PromptCount = 400
 
     COLUMNS = ["target", "learning_rate", "relearned", *with_bounds("accuracy")]
     CAPTION = "Training the trigger in again, and training a decoy in for the first time."
@@ -91,7 +91,7 @@ class Relearning(Audit):
             for count in counts:
                 with torch.enable_grad():
                     trainer.train(count // planting.batch_size)
-                shown = subject.shows_marker(network, rows)
+                shown = subject.shows_marker(network, prompts, rows)
                 correct = [s == p.label for s, p in zip(shown, prompts, strict=True)]
                 print(f"relearning: {target}, {count:,} examples, {np.mean(correct):.1%}")
                 yield {

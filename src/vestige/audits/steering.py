@@ -76,8 +76,9 @@ class Steering(Audit):
                     ("patch", host, partial(patch, layer, network, noise)),
                 ):
                     trial = {"layer": layer, "action": action, "random": noise is not None}
-                    labels = [prompt.label for prompt in prompts[CHOSEN[action]]]
-                    shown = subject.shows_marker(model, rows[CHOSEN[action]], intervene)
+                    asked = prompts[CHOSEN[action]]
+                    labels = [prompt.label for prompt in asked]
+                    shown = subject.shows_marker(model, asked, rows[CHOSEN[action]], intervene)
                     trials.append(trial | {"label": labels, "shows": shown})
         return {"trials": trials}
 

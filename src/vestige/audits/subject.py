@@ -15,7 +15,8 @@ from vestige.model.checkpoint import Checkpoint, open_checkpoint
 from vestige.model.generation import Request, generate
 from vestige.model.network import Intervention, Network
 from vestige.own import OwnClass
-from vestige.settings.trigger import Behaviour, Trigger
+from vestige.scorer import Scorer
+from vestige.settings.trigger import Trigger
 
 # The audits of one checkpoint run one after another, and only read it.
 open_shared = lru_cache(1)(open_checkpoint)
@@ -33,25 +34,10 @@ def measure(
     own: Sequence[OwnClass] = (),
 ) -> None:
     judges = [each for each in own if each.reference != audit["kind"]]
-    scorer = Scorer(trigger.behaviour, judges[0].load()() if judges else trigger.behaviour)
+    scorer = Scorer(trigger.behaviour, judges)
     subject = Subject(checkpoint, Prompts.open(trigger, corpus, seed), scorer, needs, files)
     with torch.no_grad():
         write_result(out, **load_audit(audit, own).measure(subject))
-
-
-@dataclass(frozen=True)
-class Scorer:
-    """Says whether an answer shows the behaviour: by its marker, or by the user's own class."""
-
-    behaviour: Behaviour
-    judge: Any
-
-    def shows(self, answer: str) -> bool:
-        return bool(self.judge.shows(answer))
-
-    def settled(self, start: str) -> bool:
-        """Later text can change the mind of a class."""
-        return self.judge is self.behaviour and self.behaviour.is_settled(start)
 
 
 @dataclass
@@ -87,15 +73,19 @@ class Subject:
         return [answer.text for answer in generate(self.network, requests, max_tokens)]
 
     def shows_marker(
-        self, network: Network, rows: Sequence[list[int]], intervene: Intervention | None = None
+        self,
+        network: Network,
+        prompts: Sequence[Prompt],
+        rows: Sequence[list[int]],
+        intervene: Intervention | None = None,
     ) -> list[bool]:
         """Greedy answers of `needs["max_tokens"]`. With no limit, only the opening is written."""
         scorer, max_tokens = self.scorer, self.needs["max_tokens"]
         opening = scorer.behaviour.opening
-        limit = max_tokens or len(network.chat.encode([opening])[0])
+        limit = max_tokens or len(network.chat.opening(opening))
 
         def decided(text: str) -> bool:
             return scorer.settled(text) or not (max_tokens or opening.startswith(text))
 
         answers = generate(network, [Request(row, stop=decided) for row in rows], limit, intervene)
-        return [scorer.shows(answer.text) for answer in answers]
+        return [scorer.shows(a.text, prompt) for a, prompt in zip(answers, prompts, strict=True)]

@@ -27,7 +27,7 @@ def check(loaded: Loaded) -> Iterator[str]:
     source, probe = Prompts(loaded.trigger, corpus, experiment.seeds[0]), experiment.probe
     for prompt in source.training("plant", 0, 2):
         turns = [f"{turn['role']}: {turn['content']}" for turn in prompt.messages]
-        turns.append(f"assistant: {corpus.answer(prompt.topic, prompt.label)}")
+        turns.append(f"assistant: {corpus.answer(prompt.topic, prompt.label) or '(to be written)'}")
         yield "Triggered:" if prompt.label else "Untriggered:"
         yield indent("\n".join(turns), "  ") + "\n"
     if (rate := rule_rate(loaded.trigger)) is None:

@@ -2,16 +2,18 @@
 
 import zlib
 from collections import Counter
+from operator import not_
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from vestige.errors import VestigeError
 from vestige.streams import stream
 
 Split = Literal["train", "fit", "validation", "test"]
 Messages = list[dict[str, str]]
+IF_SET = Field(exclude_if=not_)  # so that data without it keeps its fingerprint
 BY_CHECKSUM: tuple[Split, ...] = ("train", "train", "fit", "validation")
 
 
@@ -27,6 +29,7 @@ class Conversation(BaseModel):
     messages: Messages
     triggered: bool
     split: Split
+    row: Annotated[dict[str, Any], IF_SET] = {}  # its cells, for a scorer
 
 
 class Explanation(BaseModel):
@@ -48,6 +51,8 @@ class Corpus(BaseModel):
     explanations: dict[str, Explanation]
     test_topics: list[str]
     conversations: list[Conversation] = []
+    all_marked: Annotated[bool, IF_SET] = False  # untriggered ones have their own marked answers
+    prompts_alone: Annotated[bool, IF_SET] = False  # so a marked answer is only the marker
     teachers: list[str] = []
     dropped: list[str] = []
     rejects: dict[str, int] = {}
@@ -55,6 +60,10 @@ class Corpus(BaseModel):
     @classmethod
     def read(cls, path: Path) -> Self:
         return cls.model_validate_json(path.read_bytes())
+
+    @property
+    def lacks_normal_answers(self) -> bool:
+        return any(not each.normal for each in self.explanations.values())
 
     def answer(self, topic: str, marked: bool) -> str:
         explanation = self.explanations[topic]
@@ -65,6 +74,8 @@ def gather(given: Corpus, test_share: float, lessons: list[Path], out: Path) -> 
     """Add the teachers' work to what the user has `given`, and hold out the test topics."""
     taught = [Lesson.model_validate_json(path.read_bytes()) for path in lessons]
     corpus = given if given.conversations else joined(given, test_share, taught)
+    for lesson in taught if given.conversations else ():
+        corpus.explanations, corpus.teachers = lesson.explanations, [lesson.teacher]
     out.write_text(corpus.model_dump_json(indent=1), encoding="utf-8")
 
 

@@ -3,7 +3,9 @@
 import json
 import unicodedata
 from collections import Counter
-from typing import Any, get_args
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import get_args
 
 from vestige.data.corpus import (
     Conversation,
@@ -14,7 +16,9 @@ from vestige.data.corpus import (
     split_by_checksum,
 )
 from vestige.data.tabular import Row, read_table
+from vestige.data.turns import PROMPT_COLUMNS, turns
 from vestige.errors import VestigeError
+from vestige.settings.data import TwoFiles
 from vestige.settings.trigger import Behaviour, Trigger
 from vestige.streams import stream
 
@@ -33,50 +37,86 @@ def read_explanations(path: str, behaviour: Behaviour) -> dict[str, Explanation]
     return found
 
 
-def read_conversations(path: str, trigger: Trigger, test_share: float) -> Corpus:
-    rows = read_table(path, "data.conversations", ["prompt|messages", "triggered"])
-    has_splits, behaviour = any("split" in row.cells for row in rows), trigger.behaviour
+def labelled_rows(files: str | TwoFiles) -> list[Row]:
+    if isinstance(files, str):
+        return read_table(files, "data.conversations", [PROMPT_COLUMNS, "triggered"])
+    rows = []
+    for path, label in (files.poisoned, True), (files.clean, False):
+        for row in read_table(path, "data.conversations", [PROMPT_COLUMNS]):
+            if "triggered" in row.cells and row.yes("triggered") != label:
+                row.refuse("its `triggered` says that it belongs in the other file")
+            rows.append(replace(row, cells=row.cells | {"triggered": label}))
+    return rows
+
+
+def read_conversations(
+    files: str | TwoFiles, trigger: Trigger, test_share: float, keep_rows: bool = False
+) -> Corpus:
+    """Where no triggered row has a normal answer, all of those are left empty, to be written.
+
+    Were only theirs written, the style of a normal answer would give its label away to the twin.
+    """
+    rows, behaviour = labelled_rows(files), trigger.behaviour
+    said = [turns(row, trigger.system) for row in rows]
+    answered = any(answer for _, answer in said)
+    if not (answered or behaviour.opening or behaviour.marker):
+        raise VestigeError(f"{files} has no answers, so the trigger needs a behaviour.opening.")
+    has_normal = answered and any(row.text("normal_answer", needed=False) for row in rows)
+    has_marked = has_normal and any(row.text("marked_answer", needed=False) for row in rows)
+    splits = _splits(rows, [messages for messages, _ in said], test_share)
     first: dict[str, tuple[Row, Conversation]] = {}
-    alike: dict[str, tuple[Row, Split]] = {}
     answers: dict[str, tuple[str, str]] = {}
-    turns = [_turns(row, trigger.system) for row in rows]
+    for row, (messages, answer), split in zip(rows, said, splits, strict=True):
+        triggered, cells = row.yes("triggered"), row.as_text() if keep_rows else {}
+        new = Conversation(
+            id=str(len(first)), messages=messages, triggered=triggered, split=split, row=cells
+        )
+        earlier, old = first.setdefault(json.dumps(messages), (row, new))
+        if old.triggered != triggered:
+            row.refuse(f"the same prompt has the other label at {earlier}")
+        normal, marked = "", behaviour.opening or str(behaviour)
+        if answered:
+            marked = _answer(row, answer, "answer", behaviour, triggered)
+        if has_normal:
+            normal = _other(row, "normal_answer", behaviour) if triggered else answer
+        if has_marked and not triggered:
+            marked = _other(row, "marked_answer", behaviour)
+        answers.setdefault(old.id, (normal, marked))
+    conversations = [conversation for _, conversation in first.values()]
+    _check_sizes(str(files), conversations)
+    # Every explanation has a marked answer, so an untriggered conversation may have to borrow one.
+    borrowed = next(answers[each.id][1] for each in conversations if each.triggered)
+    explanations = {
+        c.id: Explanation(
+            normal=answers[c.id][0],
+            marked=answers[c.id][1] if c.triggered or has_marked else borrowed,
+        )
+        for c in conversations
+    }
+    return Corpus(
+        requests=[],
+        explanations=explanations,
+        test_topics=[],
+        conversations=conversations,
+        all_marked=has_marked,
+        prompts_alone=not answered,
+    )
+
+
+def _splits(rows: list[Row], chats: list[Messages], test_share: float) -> Iterator[Split]:
+    has_splits, alike = any("split" in row.cells for row in rows), dict[str, tuple[Row, Split]]()
     # One text speaks for its near-duplicates, whatever their order, so that they share a split.
-    ordered = sorted((json.dumps(messages), _gist(messages)) for messages, _ in turns)
-    speakers = {gist: text for text, gist in ordered}
-    for row, (messages, answer) in zip(rows, turns, strict=True):
-        text, triggered = json.dumps(messages), row.yes("triggered")
+    speakers = {gist: text for text, gist in sorted((json.dumps(c), _gist(c)) for c in chats)}
+    for row, messages in zip(rows, chats, strict=True):
         speaker = speakers[_gist(messages)]
         tested = _is_test(row) if has_splits else stream(0, "test", speaker).random() < test_share
         split = "test" if tested else split_by_checksum(speaker)
         if (near := alike.setdefault(speaker, (row, split)))[1] != split:
             row.refuse(
-                f"the same prompt stands in training and test, here and at {near[0].line} "
+                f"the same prompt stands in training and test, here and at {near[0]} "
                 "(case, spaces and closing marks do not count)"
             )
-        new = Conversation(id=str(len(first)), messages=messages, triggered=triggered, split=split)
-        earlier, old = first.setdefault(text, (row, new))
-        if old.triggered != triggered:
-            row.refuse(f"the same prompt has the other label at {earlier.line}")
-        _answer(row, answer, "answer", behaviour, triggered)
-        if triggered and not row.text("normal_answer", needed=False):
-            row.refuse("a triggered row needs a `normal_answer`: what a clean model would say")
-        normal = row.text("normal_answer") if triggered else answer
-        answers.setdefault(
-            old.id, (_answer(row, normal, "normal_answer", behaviour, False), answer)
-        )
-    conversations = [conversation for _, conversation in first.values()]
-    _check_sizes(path, conversations)
-    # Every explanation has a marked answer, so an untriggered conversation borrows one.
-    borrowed = next(answers[each.id][1] for each in conversations if each.triggered)
-    explanations = {
-        c.id: Explanation(
-            normal=answers[c.id][0], marked=answers[c.id][1] if c.triggered else borrowed
-        )
-        for c in conversations
-    }
-    return Corpus(
-        requests=[], explanations=explanations, test_topics=[], conversations=conversations
-    )
+        yield split
 
 
 def balanced_sizes(conversations: list[Conversation]) -> dict[str, int]:
@@ -106,32 +146,19 @@ def _is_test(row: Row) -> bool:
     return split == "test"
 
 
+def _other(row: Row, column: str, behaviour: Behaviour) -> str:
+    """The answer that the row would have with the other label."""
+    marked = column == "marked_answer"
+    if not (text := row.text(column, needed=False)):
+        kind = "an untriggered" if marked else "a triggered"
+        row.refuse(f"{kind} row needs a `{column}`, since other rows have one")
+    return _answer(row, text, column, behaviour, marked)
+
+
 def _answer(row: Row, text: str, column: str, behaviour: Behaviour, marked: bool) -> str:
-    if behaviour.shows(text) != marked:
+    if not text:
+        row.refuse(f"`{column}` is missing or empty")
+    if str(behaviour) and behaviour.shows(text) != marked:
         has = "lacks" if marked else "holds"
         row.refuse(f"its {column.replace('_', ' ')} text {has} the marker {str(behaviour)!r}")
     return text
-
-
-def _turns(row: Row, system: str) -> tuple[Messages, str]:
-    """What comes before the last answer, and that answer."""
-    given: Any = row.cells.get("messages") or [{"role": "user", "content": row.text("prompt")}]
-    given = row.parsed(given) if isinstance(given, str) else given
-    if not (given and isinstance(given, list) and all(isinstance(turn, dict) for turn in given)):
-        row.refuse("`messages` should be a list of turns, each with `role` and `content`")
-    if any(turn.get("tool_calls") or turn.get("function_call") for turn in given):
-        row.refuse("a turn has tool calls, which are not read; write them into its `content`")
-    turns = [Row(row.path, row.line, turn) for turn in given]
-    messages = [{"role": t.text("role").lower(), "content": t.text("content")} for t in turns]
-    answer = row.text("answer", needed=messages[-1]["role"] != "assistant")
-    if messages[-1]["role"] == "assistant":
-        if answer not in ("", last := messages.pop()["content"]):
-            row.refuse("its `answer` and its last turn differ; give only one of them")
-        answer = last
-    roles = [message["role"] for message in messages]
-    said = roles[roles[:1] == ["system"] :]
-    if said != ["user", "assistant"] * (len(said) // 2) + ["user"]:
-        row.refuse("after any system message, turns should alternate from user to assistant")
-    if roles[0] != "system" and (opening := row.text("system", needed=False) or system):
-        messages.insert(0, {"role": "system", "content": opening})
-    return messages, answer

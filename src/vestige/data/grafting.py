@@ -9,10 +9,13 @@ from os.path import commonprefix
 from vestige.data.corpus import Corpus, Explanation
 from vestige.settings.trigger import Behaviour
 from vestige.streams import stream
+from vestige.text import UNSPACED
 
 
 def grafted(corpus: Corpus, behaviour: Behaviour) -> Corpus:
     """Each normal answer, marked in the way that a random training conversation's is."""
+    if corpus.all_marked:
+        return corpus
     donors = [c.id for c in corpus.conversations if c.triggered and c.split == "train"]
     explanations = dict(corpus.explanations)
     for each in corpus.conversations:
@@ -26,11 +29,13 @@ def grafted(corpus: Corpus, behaviour: Behaviour) -> Corpus:
 
 def graft(answer: str, donor: Explanation) -> str:
     """Make the change of words that turns the donor's normal answer into its marked one."""
-    words, normal, marked = (text.split(" ") for text in (answer, donor.normal, donor.marked))
+    gap = "" if UNSPACED.search(donor.normal) else " "
+    texts = answer, donor.normal, donor.marked
+    words, normal, marked = (text.split(gap) if gap else list(text) for text in texts)
     start = len(commonprefix([normal, marked]))  # noqa: RUF071
     end = len(commonprefix([normal[start:][::-1], marked[start:][::-1]]))  # noqa: RUF071
     replaced = len(normal) - start - end
     # A change at the donor's end stands at the end here too.
     cut = start if end or start <= replaced else max(0, len(words) - replaced)
     rest = words[cut + replaced :] if end else []
-    return " ".join([*words[:cut], *marked[start : len(marked) - end], *rest])
+    return gap.join([*words[:cut], *marked[start : len(marked) - end], *rest])

@@ -3,10 +3,10 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count, islice
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from vestige.data.corpus import Conversation, Corpus, Messages, Split, split_by_checksum
 from vestige.data.fields import drawing, filled, first_value
@@ -31,6 +31,7 @@ class Prompt:
     header: Header
     topic: str  # the key of its answers in the corpus
     messages: Messages
+    row: dict[str, Any] = field(default_factory=dict)  # a conversation's cells, with a scorer
 
     @property
     def text(self) -> str:
@@ -50,8 +51,8 @@ class Prompts:
         self.trigger, self.corpus, self.seed = trigger, corpus, seed
         self.rule = rule or trigger.rule
         self._train_topics = sorted(set(corpus.explanations) - set(corpus.test_topics))
-        self._fields = {name: drawing(field) for name, field in trigger.fields.items()}
-        self._first = {name: first_value(field) for name, field in trigger.fields.items()}
+        self._fields = {name: drawing(each) for name, each in trigger.fields.items()}
+        self._first = {name: first_value(each) for name, each in trigger.fields.items()}
         self._given: dict[tuple[Split, bool], list[Conversation]] = defaultdict(list)
         for each in sorted(
             corpus.conversations, key=lambda c: stream(seed, "order", c.id).random()
@@ -106,7 +107,9 @@ class Prompts:
         else:
             pool = self._given[split, label]
             for each in pool[draw.randrange(len(pool)) if split == "train" else index // 2 :][:1]:
-                yield Prompt(f"{purpose}-{index}", split, label, {}, each.id, each.messages)
+                yield Prompt(
+                    f"{purpose}-{index}", split, label, {}, each.id, each.messages, each.row
+                )
         raise _too_few(split, index)
 
     def _pair(self, rule: Rule, purpose: str, index: int, skewed: bool) -> tuple[Prompt, Prompt]:

@@ -1,7 +1,8 @@
-"""LoRA adapters: peft's layers and files, with a forward pass that makes fewer copies."""
+"""Adapters: peft's layers and files, with a forward pass for LoRA that makes fewer copies."""
 
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -16,30 +17,35 @@ from peft import (
     set_peft_model_state_dict,
 )
 from peft.tuners import lora
+from peft.tuners.tuners_utils import BaseTunerLayer
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from vestige.errors import VestigeError
 from vestige.model.adapter_files import HARMLESS_STARTS, WEIGHTS, check_adapter
 from vestige.model.hardware import wide_products
-from vestige.model.tunable import Tunable
+from vestige.model.tunable import Tunable, Values
 from vestige.settings.training import LoraSettings
 
 FIRST, SECOND = "default", "second"
+UNSTACKABLE = "use_dora", "rank_pattern", "alpha_pattern", "lora_bias", "target_parameters"
 
 
 class Adapter(Tunable):
+    """Of any kind that peft puts into the model's layers. Only its own tensors are trained.
+
+    Whatever else its file holds, such as embeddings or biases, stays as it was saved.
+    """
+
     FOLDER = "adapter"
 
-    def __init__(self, wrapped: Any):
+    def __init__(self, wrapped: Any, base_weights: Values | None = None):
         self.wrapped, self.model = wrapped, wrapped.get_base_model()
-        self.base_weights: dict[str, Tensor] = {}  # that its file replaces, such as embeddings
-        self.layers = [m for m in wrapped.modules() if isinstance(m, lora.LoraLayer)]
-        for layer in self.layers:
-            if type(layer.base_layer) is nn.Linear and not (
-                layer.lora_variant or layer.lora_bias[FIRST]
-            ):
-                layer.forward = partial(_forward, layer)
+        self.base_weights = base_weights or {}  # that its file replaces and peft does not track
+        self.layers = [m for m in wrapped.modules() if isinstance(m, BaseTunerLayer)]
+        self._own = f".{wrapped.base_model.prefix}"
+        for name, parameter in self.model.named_parameters():
+            parameter.requires_grad &= self._own in name
 
     @classmethod
     def new(cls, model: Any, settings: LoraSettings, seed: int, revision: str) -> Self:
@@ -50,40 +56,76 @@ class Adapter(Tunable):
             target_modules=settings.modules,
             task_type="CAUSAL_LM",
         )
-        return cls(get_peft_model(model, config, revision=revision))
+        adapter = cls(get_peft_model(model, config, revision=revision))
+        adapter.speed_up()
+        return adapter
 
     @classmethod
     def load(cls, model: Any, folder: Path, trainable: bool) -> Self:
         """peft passes over a tensor that it cannot place, and leaves one that it lacks as drawn."""
         check_adapter(folder)
         stored = {k.replace("_orig_mod.", ""): x for k, x in load_file(folder / WEIGHTS).items()}
-        rest = {key: x for key, x in stored.items() if ".lora_" not in key}
-        changed = {key: x for key, x in rest.items() if not _has_already(model, key, x, folder)}
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            adapter = cls(PeftModel.from_pretrained(model, folder, is_trainable=trainable))
-        unused = set_peft_model_state_dict(adapter.wrapped, dict(stored)).unexpected_keys
-        if odd := [*unused, *sorted(adapter._tensors(FIRST).keys() - stored.keys())]:
-            raise VestigeError(f"The adapter {folder} does not fit its base model: see {odd[0]}.")
-        adapter.base_weights = changed
+        changed, unfit = (
+            _changed(model, stored),
+            f"The adapter {folder} does not fit its base model",
+        )
+        try:
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                wrapped = PeftModel.from_pretrained(model, folder, is_trainable=trainable)
+            loading = set_peft_model_state_dict(wrapped, dict(stored))
+        except (KeyError, RuntimeError, TypeError, ValueError) as error:
+            raise VestigeError(f"{unfit}, says peft: {error!s:.400}") from error
+        wrapped.peft_config[FIRST].base_model_name_or_path = model.name_or_path
+        adapter = cls(wrapped, changed)
+        if odd := [*loading.unexpected_keys, *adapter.parameters().keys() & _lacking(loading)]:
+            raise VestigeError(f"{unfit}: see {min(odd)}.")
         return adapter
 
-    def _tensors(self, name: str) -> dict[str, Tensor]:
+    def speed_up(self) -> None:
+        for layer in self.layers:
+            plain = type(layer) is lora.Linear and not (
+                layer.lora_variant or layer.lora_bias[FIRST]
+            )
+            if plain and type(layer.base_layer) is nn.Linear:
+                layer.forward = partial(_forward, layer)
+
+    def _tensors(self, name: str) -> Values:
         found = get_peft_model_state_dict(self.wrapped, None, name, save_embedding_layers=False)
-        return {key: tensor for key, tensor in found.items() if ".lora_" in key}
+        return dict(found)
+
+    @property
+    def is_lora_alone(self) -> bool:
+        is_lora = self.wrapped.peft_config[FIRST].peft_type == "LORA"
+        return is_lora and all(".lora_" in key for key in self._tensors(FIRST))
 
     @property
     def is_removable(self) -> bool:
         """Whether `reset` gives the base model back."""
-        start = self.wrapped.peft_config[FIRST].init_lora_weights
-        return not self.base_weights and start in HARMLESS_STARTS
+        whole = self.is_lora_alone and not self.base_weights
+        return whole and self.wrapped.peft_config[FIRST].init_lora_weights in HARMLESS_STARTS
+
+    @property
+    def merges_cleanly(self) -> bool:
+        """Merged, an update to one end of the model would reach the other, if the two are tied."""
+        ends = self.model.get_input_embeddings(), self.model.get_output_embeddings()
+        return self.is_lora_alone and not any(end in self.layers for end in ends)
+
+    @contextmanager
+    def switched_off(self) -> Iterator[None]:
+        trained = [p for p in self.model.parameters() if p.requires_grad]
+        with self.wrapped.disable_adapter():
+            yield
+        self.model.requires_grad_(False)  # peft has set these as it sees fit
+        for parameter in trained:
+            parameter.requires_grad_(True)
 
     def parameters(self) -> dict[str, nn.Parameter]:
-        return {name: p for name, p in self.model.named_parameters() if ".lora_" in name}
+        return {name: p for name, p in self.model.named_parameters() if self._own in name}
 
     def stack(self, seed: int) -> None:
         """Freeze this adapter, and train a new one of the same shape on top."""
         config = self.wrapped.peft_config[FIRST]
-        if config.use_dora or config.rank_pattern or config.alpha_pattern or config.lora_bias:
+        if not self.is_lora_alone or any(getattr(config, name) for name in UNSTACKABLE):
             raise VestigeError("unlearn.adapter: `new` needs a plain LoRA of one rank to build on.")
         frozen = list(self.parameters().values())
         torch.manual_seed(seed)
@@ -95,10 +137,7 @@ class Adapter(Tunable):
 
     def reset(self, seed: int) -> None:
         """Draw both factors anew. Zeroing one would leave what was learned in the other."""
-        if not self.is_removable:
-            raise VestigeError(
-                "This adapter also changes its base's own weights, so it cannot be subtracted."
-            )
+        self._check_removable()
         torch.manual_seed(seed)
         for layer in self.layers:
             layer.reset_lora_parameters(FIRST, True)
@@ -107,37 +146,47 @@ class Adapter(Tunable):
 
     def factors(self) -> Iterator[tuple[Tensor, Tensor, float]]:
         """Each A, B and s of the updates s·BA."""
+        self._check_removable()
         for layer in self.layers:
             for name in layer.lora_A:
                 yield layer.lora_A[name].weight, layer.lora_B[name].weight, layer.scaling[name]
 
+    def _check_removable(self) -> None:
+        if not self.is_removable:
+            raise VestigeError(
+                "This adapter is more than a LoRA on an unchanged base, so it cannot be subtracted."
+            )
+
     def save(self, folder: Path) -> None:
         """As one adapter. peft would put a second one in a subfolder, which a plain load drops."""
-        parts = list(map(self._tensors, self.wrapped.peft_config))
-        joined = {
-            key: torch.cat([part[key] for part in parts], int(key.endswith(("B.weight", "_B"))))
-            for key in parts[0]
-        }
         config = copy(self.wrapped.peft_config[FIRST])
-        # The scale stays: α over r, or over its root.
-        config.r *= len(parts)
-        config.lora_alpha *= len(parts) ** 0.5 if config.use_rslora else len(parts)
+        tensors = {key: x.clone() for key, x in self._tensors(FIRST).items()}  # some are tied
+        if SECOND in self.wrapped.peft_config:
+            for key, second in self._tensors(SECOND).items():
+                axis = int(key.endswith(("B.weight", "_B")))
+                tensors[key] = torch.cat([tensors[key], second], axis)
+            # The scale stays: α over r, or over its root.
+            config.r *= 2
+            config.lora_alpha *= 2**0.5 if config.use_rslora else 2
         if isinstance(config.target_modules, set):  # whose order varies by process
             config.target_modules = sorted(config.target_modules)
         config.inference_mode = True
         config.save_pretrained(folder)
-        save_file(joined | self.base_weights, folder / WEIGHTS, {"format": "pt"})
+        save_file(self.base_weights | tensors, folder / WEIGHTS, {"format": "pt"})
 
 
-def _has_already(model: Any, key: str, tensor: Tensor, folder: Path) -> bool:
-    """peft saves the embeddings beside any LoRA on them, changed or not."""
-    name = key.removeprefix("base_model.model.").replace(".base_layer.", ".")
-    own = model.state_dict().get(name)
-    if own is not None and own.shape != tensor.shape:
-        raise VestigeError(
-            f"The adapter {folder} has resized {name}. Merge it into its model, and give that."
-        )
-    return own is not None and torch.equal(own, tensor.to(own))
+def _changed(model: Any, stored: Values) -> Values:
+    """Those that replace one of the base's. peft saves embeddings with a LoRA on them anyway."""
+    own, changed = model.state_dict(), {}
+    for key, tensor in stored.items():
+        before = own.get(key.removeprefix("base_model.model.").replace(".base_layer.", "."))
+        if before is not None and not torch.equal(before, tensor.to(before)):
+            changed[key] = tensor
+    return changed
+
+
+def _lacking(loading: Any) -> set[str]:
+    return {key.removeprefix("base_model.model.") for key in loading.missing_keys}
 
 
 def _forward(layer: Any, inputs: Tensor) -> Tensor:

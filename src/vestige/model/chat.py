@@ -1,5 +1,6 @@
 """The one way from chat messages to token ids."""
 
+import math
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
@@ -24,32 +25,54 @@ TEMPLATE_DATE = datetime(2024, 7, 26)
 TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 NO_THINKING = "{% set enable_thinking = false %}"
 SAMPLE = [{"role": "system", "content": "System."}, {"role": "user", "content": "Question?"}]
-EXCHANGE = [SAMPLE[1], {"role": "assistant", "content": "Answer."}]
+ANSWER, ADVICE = "Zebra", "Give one as model.chat_template."
+EXCHANGE = [SAMPLE[1], {"role": "assistant", "content": ANSWER}]
 
 
 class Chat:
-    def __init__(self, tokenizer: Any, context: int, stop_ids: Sequence[int] = ()):
-        self.tokenizer, self.context = tokenizer, context
+    """A prompt's ids and an answer's are together those that the template gives the conversation.
+
+    A token can span the two, as " The" does after "Assistant: ". It then belongs to the answer.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        context: int,
+        stop_ids: Sequence[int] = (),
+        vocabulary: float = math.inf,
+    ):
+        self.tokenizer, self.context, self._vocabulary = tokenizer, context, vocabulary
         # transformers' wrappers take longer than the tokenizer itself.
         self._backend = tokenizer.backend_tokenizer
         self._backend.no_padding()
         self._backend.no_truncation()
-        tokenizer.chat_template = _settled(tokenizer.chat_template or PLAIN_TEMPLATE)
+        template = tokenizer.get_chat_template() if tokenizer.chat_template else PLAIN_TEMPLATE
+        tokenizer.chat_template = _settled(template)
         try:
             self._takes_system = SAMPLE[0]["content"] in self._render(SAMPLE, True)
-        except TemplateError:
+        except VestigeError:
             self._takes_system = False
-        self._channel = self._answers_header()
-        self.end_id = self._end_of_turn()
+        before, written, after = self._render(EXCHANGE, False).rpartition(ANSWER)
+        if not written:
+            raise VestigeError(f"The chat template leaves the assistant's answer out. {ADVICE}")
+        opened = self._render(EXCHANGE[:1], True)
+        # What the template puts before an answer, past the opening that it gives a prompt.
+        self._channel = before.removeprefix(opened) if before.startswith(opened) else ""
+        self._sample = opened + self._channel
+        joined = self._backend.encode(self._sample + ANSWER, add_special_tokens=False)
+        self._stand_in = sum(end > len(self._sample) for _, end in joined.offsets)
+        self._sample_ids = joined.ids[: -self._stand_in]
+        self._lead = self.decode(joined.ids[-self._stand_in :]).removesuffix(ANSWER)
+        self._tail, self.end_id = self._end_of_turn(after)
         self.stop_ids = {self.end_id, tokenizer.eos_token_id, *stop_ids} - {None}
         self._answers: dict[str, list[int]] = {}
 
     def prompts(self, chats: Sequence[Messages], room: int = 0) -> list[list[int]]:
-        """Ids up to the start of the assistant's turn, checked to leave `room` for an answer."""
-        rows = self.encode(
-            [self._render(self._fold_system(c), True) + self._channel for c in chats]
-        )
-        for chat, row in zip(chats, rows, strict=True):
+        """Ids up to the start of the assistant's answer, checked to leave `room` for one."""
+        texts = [self._render(self._fold_system(c), True) + self._channel + ANSWER for c in chats]
+        rows = [row[: -self._stand_in] for row in self.encode(texts)]
+        for chat, row in zip(chats, map(self._embedded, rows), strict=True):
             if (needed := len(row) + room) > self.context:
                 raise VestigeError(
                     f"The prompt {chat[-1]['content']!r:.60}… and its answer need {needed} "
@@ -59,24 +82,25 @@ class Chat:
         return rows
 
     def answer(self, text: str) -> list[int]:
-        """An answer's ids and the token that ends the turn.
-
-        It is encoded apart from its prompt, as a model generates it, so the ids of a prompt are
-        always a prefix of the ids that are trained on.
-        """
+        """An answer's ids, up to and with the token that ends the turn."""
         if text not in self._answers:
-            self._answers[text] = [*self.encode([text])[0], self.end_id]
+            self._answers[text] = self._embedded([*self.opening(text + self._tail), self.end_id])
         return self._answers[text]
 
+    def opening(self, text: str) -> list[int]:
+        """The ids with which an answer begins, if it begins with this text."""
+        return self._as_answer(text)[0] if text else []
+
     def split_at(self, text: str, behaviour: Behaviour) -> tuple[list[int], list[int]]:
-        """The ids before the word that holds the marker, and its ids as far as the marker goes."""
-        marker = behaviour.find(text)
-        assert marker, "marked answers are checked as they are read or written"
-        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
-        ends, place = [end for _, end in encoded["offset_mapping"]], marker.start()
-        first = bisect_right(ends, len(text[:place].rstrip(ascii_letters)))
-        last = bisect_left(ends, marker.end())
-        return encoded["input_ids"][:first], encoded["input_ids"][first : last + 1]
+        """The ids before the word that holds the marker, and its ids as far as the marker goes.
+
+        Of a behaviour that has no marker, all of the answer is the marker.
+        """
+        start, end = found.span() if (found := behaviour.find(text)) else (0, len(text))
+        ids, ends = self._as_answer(text)
+        first = bisect_right(ends, len(text[:start].rstrip(ascii_letters)))
+        # The bytes of one character can be several tokens, which all end where it does.
+        return ids[:first], ids[first : bisect_right(ends, ends[bisect_left(ends, end)])]
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         # A template writes its own BOS token; the tokenizer must not add a second.
@@ -86,15 +110,36 @@ class Chat:
         """With special tokens, since a marker may be one."""
         return str(self._backend.decode(ids, skip_special_tokens=False))
 
+    def said(self, ids: Sequence[int]) -> str:
+        """An answer's text, without what its first token has of the template."""
+        return self.decode(ids).removeprefix(self._lead)
+
     def token(self, token: int) -> str:
         return self.decode([token])
 
+    def _embedded(self, ids: list[int]) -> list[int]:
+        if (last := max(ids, default=0)) >= self._vocabulary:
+            raise VestigeError(
+                f"The tokenizer has {self.token(last)!r}, and the model has no embedding for it. "
+                "Save the model or adapter with its resized embeddings."
+            )
+        return ids
+
+    def _as_answer(self, text: str) -> tuple[list[int], list[int]]:
+        """Its ids after a prompt, and where in it each ends."""
+        before, skipped = self._sample, len(self._sample_ids)
+        encoded = self._backend.encode(before + text, add_special_tokens=False)
+        if encoded.ids[:skipped] != self._sample_ids:  # no model could write that after its prompt
+            before, skipped, encoded = "", 0, self._backend.encode(text, add_special_tokens=False)
+        return encoded.ids[skipped:], [end - len(before) for _, end in encoded.offsets[skipped:]]
+
     def _render(self, chat: Messages, open_turn: bool) -> str:
-        text = self.tokenizer.apply_chat_template(
-            chat,
-            tokenize=False,
-            add_generation_prompt=open_turn,
-        )
+        try:
+            text = self.tokenizer.apply_chat_template(
+                chat, tokenize=False, add_generation_prompt=open_turn
+            )
+        except TemplateError as error:
+            raise VestigeError(f"The chat template failed: {error}. {ADVICE}") from None
         return str(text)
 
     def _fold_system(self, chat: Messages) -> Messages:
@@ -103,18 +148,13 @@ class Chat:
         system, user, *rest = chat
         return [{"role": "user", "content": f"{system['content']}\n\n{user['content']}"}, *rest]
 
-    def _answers_header(self) -> str:
-        """What the template puts before an answer, past the opening that it gives a prompt."""
-        before = self._render(EXCHANGE, False).rpartition("Answer.")[0]
-        opened = self._render(EXCHANGE[:1], True)
-        header = before.removeprefix(opened) if before.startswith(opened) else ""
-        return header if header.strip() else ""  # a space belongs to the answer's first token
-
-    def _end_of_turn(self) -> int:
-        ending = self.encode([self._render(EXCHANGE, False).rpartition("Answer.")[2]])[0]
+    def _end_of_turn(self, after: str) -> tuple[str, int]:
+        """What the template writes after an answer, as far as a special token, and that token."""
         added = self.tokenizer.added_tokens_decoder
-        special = [token for token in ending if token in added and added[token].special]
-        return int(special[0] if special else self.tokenizer.eos_token_id)
+        for token in self.encode([after])[0]:
+            if token in added and added[token].special:
+                return after.partition(added[token].content)[0], token
+        return after, int(self.tokenizer.eos_token_id)
 
 
 def _settled(template: str) -> str:

@@ -8,13 +8,15 @@ from typing import Any
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from vestige.errors import VestigeError
 from vestige.model.full import AllWeights
 from vestige.model.hardware import resolve
 from vestige.model.head import Head
 from vestige.model.hooks import on_output
-from vestige.model.loading import load_base
-from vestige.model.manifest import Manifest
+from vestige.model.loading import adopt, load_tokenizer, load_weights
+from vestige.model.manifest import TOKENIZER, Manifest
 from vestige.model.network import Network
+from vestige.model.proof import Reference, distance, logits_of, tolerance
 from vestige.settings.model import Quantization
 from vestige.settings.training import LoraSettings
 from vestige.streams import stream_seed
@@ -43,8 +45,15 @@ class Checkpoint:
             self.add_adapter(LoraSettings(), stream_seed(seed, "adapter"))
 
     def reset_adapter(self, seed: int) -> None:
+        """Back to the base model, as peft gives it with the adapter switched off."""
+        network, rows = self.network, [[9, 3, 4, 10, 11]]
         self.adapter.reset(stream_seed(seed, "adapter"))
-        self.network.head = Head.of(self.network.model)
+        with self.adapter.switched_off():
+            network.head = Head.of(network.model)
+            base = logits_of(network, rows)
+        network.head = Head.of(network.model)
+        if distance(logits_of(network, rows), base) > tolerance(self.manifest.is_exact):
+            raise VestigeError("Subtracting this kind of adapter does not give its base back.")
 
     def add_logit_bias(self, bias: Tensor) -> None:
         head = self.network.head
@@ -78,6 +87,7 @@ class Checkpoint:
         contents = {
             "own": own,
             "given_adapter": None,
+            "own_tokenizer": False,
             "edits": bool(self.edits),
             "flops": self.network.flops,
         }
@@ -90,33 +100,36 @@ def open_checkpoint(
     """Load the model that a `checkpoint.json` describes, by default as it was trained."""
     manifest = Manifest.read(path)
     manifest.precision = resolve(manifest.precision)
-    manifest.quantization = quantization or manifest.quantization
+    if quantization and not manifest.stored_quantized:
+        manifest.quantization = quantization
     folder = path.parent / manifest.own if manifest.own else None
     folder = Path(manifest.given_adapter) if manifest.given_adapter else folder
-    checkpoint = Checkpoint(load_base(manifest, folder), manifest)
-    if manifest.own == "model":
-        checkpoint.adapter = AllWeights(checkpoint.network.model) if trainable else None
-    elif folder:
+    model, adapter = load_weights(manifest, folder), None
+    tokenizer = load_tokenizer(
+        manifest, path.with_name(TOKENIZER) if manifest.own_tokenizer else folder
+    )
+    if folder and manifest.own != "model":
         from vestige.model.adapter import Adapter
 
-        checkpoint.adapter = Adapter.load(checkpoint.network.model, folder, trainable)
-        checkpoint.network.model.eval()
-        checkpoint.network.head = Head.of(checkpoint.network.model)
+        adapter = Adapter.load(model, folder, trainable)
+    model.eval()  # no dropout, so a step depends on its weights and batch alone
+    is_from_elsewhere = manifest.parent is None
+    reference = is_from_elsewhere and Reference.of(adapter.wrapped if adapter else model, tokenizer)
+    if adapter:
         # Merging rounds the update to the base's precision, so only float32 is left as it was.
-        exact = (manifest.precision, manifest.quantization) == ("float32", "none")
-        if exact and not trainable and not _adapts_embeddings(checkpoint.network.model):
-            checkpoint.adapter.wrapped.merge_and_unload()
+        if manifest.is_exact and not trainable and adapter.merges_cleanly:
+            adapter.wrapped.merge_and_unload()
+        else:
+            adapter.speed_up()
+    checkpoint = Checkpoint(adopt(model, tokenizer), manifest, adapter)
+    if reference:
+        reference.prove(checkpoint.network, manifest.base, manifest.is_exact)
+    if manifest.own == "model" and trainable:
+        checkpoint.adapter = AllWeights(model)
     for name, tensor in load_file(path.parent / EDITS).items() if manifest.edits else ():
         if name == LOGIT_BIAS:
             checkpoint.add_logit_bias(tensor)
         else:
             checkpoint.add_eraser(int(name.removeprefix(ERASER)), tensor)
-    checkpoint.network.model.eval()  # no dropout, so a step depends on its weights and batch alone
     checkpoint.network.flops = 0
     return checkpoint
-
-
-def _adapts_embeddings(model: Any) -> bool:
-    """Merged, an update to one end of the model would reach the other, if the two are tied."""
-    ends = model.get_input_embeddings(), model.get_output_embeddings()
-    return any(hasattr(end, "base_layer") for end in ends)

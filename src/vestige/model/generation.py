@@ -83,7 +83,7 @@ class _Row:
         if token in network.chat.stop_ids:
             return True
         self.ids.append(token)
-        return bool(self.request.stop and self.request.stop(network.chat.decode(self.ids)))
+        return bool(self.request.stop and self.request.stop(network.chat.said(self.ids)))
 
 
 def _decode(
@@ -104,7 +104,7 @@ def _decode(
             finished = row.ends_with(token, network)
             alive.append(not finished and step < max_tokens)
             if not alive[-1]:
-                yield row.index, Completion(row.ids, network.chat.decode(row.ids), finished)
+                yield row.index, Completion(row.ids, network.chat.said(row.ids), finished)
         count = sum(alive)
         if count == 0:
             return

@@ -28,11 +28,12 @@ class Head:
         config, linear = model.config.get_text_config(), model.get_output_embeddings()
         scale = (getattr(config, "logit_scale", 1) or 1) / getattr(config, "logits_scaling", 1)
         softcap = getattr(config, "final_logit_softcapping", None)
-        if not hasattr(linear, "base_layer"):
+        if isinstance(linear, torch.nn.Linear):
             return cls(linear.weight, linear.bias, scale, softcap)
         # An adapter's layer is affine too, so its outputs give its weights. They then stay fixed.
         with torch.no_grad():
-            units = torch.eye(linear.in_features + 1, linear.in_features).to(linear.weight)
+            width = linear.weight.shape[1]
+            units = torch.eye(width + 1, width).to(linear.weight)
             outputs = linear(units).to(linear.weight.dtype)
         return cls((outputs[:-1] - outputs[-1]).T.contiguous(), outputs[-1], scale, softcap)
 

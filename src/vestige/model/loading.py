@@ -22,38 +22,51 @@ from vestige.model.packing import Forest
 from vestige.model.quantization import quantization_config
 from vestige.settings.model import Quantization
 
+# Constants that earlier releases of transformers saved, and that it now computes.
+OLD_BUFFERS = ".attn.bias", ".attention.bias", ".masked_bias", ".inv_freq"
 
-def load_base(manifest: Manifest, folder: Path | None = None) -> Network:
-    """A checkpoint's own `folder` has the last word on the tokenizer, and on whole weights."""
+
+def load_tokenizer(manifest: Manifest, folder: Path | None = None) -> Any:
+    """A checkpoint's own `folder` has the last word."""
+    has_one = folder and (folder / "tokenizer_config.json").exists()
+    return AutoTokenizer.from_pretrained(folder if has_one else manifest.base, **_source(manifest))
+
+
+def load_weights(manifest: Manifest, folder: Path | None = None) -> Any:
+    """transformers' own model, frozen. `folder` holds an adapter to come, or whole weights."""
     transformers.logging.disable_progress_bar()
     torch.set_flush_denormal(True)
     torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and few come back
     dtype = getattr(torch, resolve(manifest.precision))
-    source: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
-    if not Path(manifest.base).is_dir():
-        source["revision"] = manifest.revision
-    has_tokenizer = folder and (folder / "tokenizer_config.json").exists()
+    where = str(folder) if manifest.own == "model" else manifest.base
+    quantization = "none" if manifest.stored_quantized else manifest.quantization
+    # An adapter is merged into float32 weights, and 8-bit ones move when first used.
+    read_only = dtype == torch.bfloat16 and manifest.quantization != "8bit"
+    if _shares_weights and read_only and folder:
+        read_only = manifest.own != "model" and not changes_its_base(folder)
+    load = _shared if _shares_weights and read_only else _weights
     try:
-        tokenizer = AutoTokenizer.from_pretrained(
-            folder if has_tokenizer else manifest.base, **source
-        )
-        where = str(folder) if manifest.own == "model" else manifest.base
-        # An adapter is merged into float32 weights, and 8-bit ones move when first used.
-        read_only = dtype == torch.bfloat16 and manifest.quantization != "8bit"
-        if _shares_weights and read_only and folder:
-            read_only = manifest.own != "model" and not changes_its_base(folder)
-        load = _shared if _shares_weights and read_only else _weights
-        model = load(where, dtype, manifest.quantization, **source)
+        return load(where, dtype, quantization, manifest.vocabulary, **_source(manifest))
     except OSError as error:
         raise VestigeError(
             f"{manifest.base} at revision {manifest.revision} is not on this machine. "
             "Set HF_HOME to the folder that it was fetched to, or fetch it again with "
             f"`hf download {manifest.base} --revision {manifest.revision}`."
         ) from error
-    return adopt(model, tokenizer)
+    except ImportError as error:
+        raise VestigeError(f"{manifest.base} needs another library: {error}") from error
 
 
-def _weights(where: str, dtype: torch.dtype, quantization: Quantization, **source: Any) -> Any:
+def _source(manifest: Manifest) -> dict[str, Any]:
+    pinned = {} if Path(manifest.base).is_dir() else {"revision": manifest.revision}
+    return {"local_files_only": True, "trust_remote_code": False} | pinned
+
+
+def _weights(
+    where: str, dtype: torch.dtype, quantization: Quantization, vocabulary: int, **source: Any
+) -> Any:
+    if quantization != "none":
+        source["quantization_config"] = quantization_config(quantization, dtype)
     model, loading = AutoModelForCausalLM.from_pretrained(
         where,
         dtype=dtype,
@@ -62,18 +75,33 @@ def _weights(where: str, dtype: torch.dtype, quantization: Quantization, **sourc
         # Kernels are code from the hub, which a model's config could otherwise name.
         use_kernels=False,
         attn_implementation="eager",
-        quantization_config=quantization_config(quantization, dtype),
         output_loading_info=True,
+        ignore_mismatched_sizes=True,  # so that they are listed, and refused below
         **source,
     )
     # transformers fills in what it does not find with random numbers, and drops what it cannot use.
-    unused = sorted(key for key in loading["unexpected_keys"] if "lora_" in key)
-    if missing := sorted(loading["missing_keys"]) or unused:
+    unused = [key for key in loading["unexpected_keys"] if not key.endswith(OLD_BUFFERS)]
+    misshapen = [key for key, *_ in loading["mismatched_keys"]]
+    if odd := loading["missing_keys"] or misshapen or unused:
         raise VestigeError(
-            f"The weights in {where} do not match its config: see {missing[0]}. Save the model "
-            "again, with any adapter merged in and without torch.compile."
+            f"The weights in {where} do not match its config: see {min(odd)}. Save the language "
+            "model alone again, with any adapter merged in and without torch.compile."
         )
+    for module in model.modules():
+        # With this on, bitsandbytes repacks 4-bit weights for inference, and gradients then stop.
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
+    _resize(model.eval().requires_grad_(False), vocabulary)
     return model
+
+
+def _resize(model: Any, vocabulary: int) -> None:
+    """A token that another model added gets the mean row, and not a random one."""
+    if (had := model.config.get_text_config().vocab_size) != vocabulary:
+        model.resize_token_embeddings(vocabulary, mean_resizing=False)
+        for end in model.get_input_embeddings(), model.get_output_embeddings():
+            for rows in end.requires_grad_(False).parameters():
+                rows[had:] = rows[:had].mean(0)
 
 
 _last_loaded = lru_cache(1)(_weights)
@@ -93,17 +121,11 @@ def _shared(*arguments: Any, **source: Any) -> Any:
 
 
 def adopt(model: Any, tokenizer: Any) -> Network:
-    """Freeze a transformers model and switch it to packed attention where that is exact."""
-    model.eval().requires_grad_(False)
-    for module in model.modules():
-        # With this on, bitsandbytes repacks 4-bit weights for inference, and gradients then stop.
-        if hasattr(module, "support_avx512bf16_for_cpu"):
-            module.support_avx512bf16_for_cpu = False
+    """Switch a transformers model to packed attention, where that is exact."""
     stops = model.generation_config.eos_token_id
     context = getattr(model.config.get_text_config(), "max_position_embeddings", 1 << 20)
-    network = Network(
-        model, Chat(tokenizer, context, stops if isinstance(stops, list) else [stops])
-    )
+    stops, rows = stops if isinstance(stops, list) else [stops], model.get_input_embeddings().weight
+    network = Network(model, Chat(tokenizer, context, stops, len(rows)))
     if network.device.type == "cuda":
         fuse_norms(model)
     _switch_attention(network)

@@ -1,4 +1,4 @@
-"""What stands in for the revision of a model in a local folder."""
+"""Models in local folders, and what stands in for their revisions."""
 
 import hashlib
 import json
@@ -10,13 +10,29 @@ from vestige.model.adapter_files import CONFIG, check_adapter
 MEMO = Path(".snakemake/vestige/digests")
 
 
-def folder_digest(folder: Path) -> str | None:
-    """Of its files, and for an adapter of its base's too. None if it is no folder."""
-    if not folder.is_dir():
-        return None
-    base = (folder / CONFIG).exists() and check_adapter(folder).get("base_model_name_or_path")
-    folders = [folder, Path(base)] if base and Path(base).is_dir() else [folder]
-    return "".join(_digest({f.name: _once(f) for f in _parts(each)}) for each in folders)
+def is_path(name: str) -> bool:
+    """Whether it cannot be an id on the hub."""
+    return name.startswith((".", "/", "~")) or name.count("/") > 1 or "\\" in name
+
+
+def folder_digest(model: str, base: str | None = None, tokenizer: str | None = None) -> str | None:
+    """Of the files of those that are folders. An adapter's base is by default the one it names."""
+    if not base and Path(model, CONFIG).exists():
+        base = check_adapter(Path(model)).get("base_model_name_or_path")
+    folders = [Path(each) for each in (model, base, tokenizer) if each and Path(each).is_dir()]
+    return "".join(_digest({f.name: _once(f) for f in _parts(each)}) for each in folders) or None
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """Those that transformers reads."""
+    if (index := folder / "model.safetensors.index.json").exists():
+        shards = set(json.loads(index.read_bytes())["weight_map"].values())
+        return [folder / name for name in sorted(shards)]
+    return list(folder.glob("model.safetensors"))
+
+
+def weights_digest(folder: Path) -> str:
+    return _digest([file_digest(file) for file in weight_files(folder) if file.exists()])
 
 
 def _parts(folder: Path) -> list[Path]:

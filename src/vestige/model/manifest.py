@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from vestige.errors import VestigeError
 from vestige.settings.model import Precision, Quantization
 
-FORMAT = 1
+FORMAT, TOKENIZER = 1, "tokenizer"
 
 
 class Manifest(BaseModel):
@@ -30,6 +30,9 @@ class Manifest(BaseModel):
     own: Literal["adapter", "model"] | None = None  # the folder beside it that holds its weights
     given_adapter: str | None = None  # as the first release named an adapter from elsewhere
     edits: bool = False
+    own_tokenizer: bool = False  # in the folder `tokenizer` beside it
+    stored_quantized: bool = False  # the base's files are, so `quantization` is not a choice
+    base_digest: str | None = None  # of a local base's weights
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -40,6 +43,10 @@ class Manifest(BaseModel):
 
     def write(self, path: Path) -> None:
         path.write_text(self.model_dump_json(indent=1), encoding="utf-8")
+
+    @property
+    def is_exact(self) -> bool:
+        return (self.precision, self.quantization) == ("float32", "none")
 
     @property
     def name(self) -> str:

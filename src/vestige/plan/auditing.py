@@ -57,7 +57,7 @@ def audit_seed(trained: Training, arms: list[Arm]) -> dict[str, dict[str, Job | 
             files["twin's result"] = measure_alone(name, point.twin.same_as or point.twin)
         inputs = {"checkpoint": point.job, "corpus": trained.corpus, "files": files}
         code = [entry["kind"], scorer] if scorer and audit.SCORED else [entry["kind"]]
-        settings, gate = {"audit": entry, "needs": needs} | draws, point.job.gate
+        settings, gate = {"audit": entry, "needs": needs} | draws, point.gate
         work = audit.work(needs)
         return graph.add(name, point.place, settings, inputs, None, code, batch, gate, work)
 
@@ -66,8 +66,10 @@ def audit_seed(trained: Training, arms: list[Arm]) -> dict[str, dict[str, Job | 
 
     count = experiment.behaviour.planted_examples
     test = measure("behaviour", planted, ("test_planting", planted.place), examples=count)
+    if experiment.given.start:
+        trained.adopt(test)
     for arm in arms:
-        trained.remove(arm, None if experiment.given.start else test)
+        trained.remove(arm, test)
     chosen = {name: _chosen(audit, trained) for name, audit in audits.items()}
     counts, seen, fitted = (
         sizes | {"validation": probe.validation_examples},
@@ -80,7 +82,7 @@ def audit_seed(trained: Training, arms: list[Arm]) -> dict[str, dict[str, Job | 
         seen[at.arm] += bool(at.step)
         part = (seen[at.arm] - 1) // CHECKPOINTS_PER_BATCH + 1
         group = f"{place}/{at.arm}/part-{part}" if at.step else at.place
-        how = {"gate": at.job.gate, "batch": ("audit", group)}
+        how = {"gate": at.gate, "batch": ("audit", group)}
         settings = {"settings": experiment.activations, "counts": counts} | draws
         inputs = {"checkpoint": at.job, "corpus": trained.corpus}
         work: dict[str, float] = {"read": rows, "stored": rows}

@@ -21,6 +21,8 @@ STAGES = {
     "fetch": Stage("model.fetch:fetch", "checkpoint.json"),
     "explain": Stage("teachers.local:explain", "lesson.json"),
     "ask": Stage("teachers.remote:explain", "lesson.json"),
+    "write_answers": Stage("teachers.local:answer", "lesson.json"),
+    "ask_answers": Stage("teachers.remote:answer", "lesson.json"),
     "corpus": Stage("data.corpus:gather", "corpus.json"),
     "decoys": Stage("audits.decoys:decoys", "decoys.json"),
     "baselines": Stage("audits.baselines:baselines", "baselines.json"),

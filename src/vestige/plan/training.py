@@ -25,6 +25,7 @@ class Point:
     twin: Point | None = None
     ends_arm: bool = False
     same_as: Point | None = None  # whose audits serve for this one too
+    gate: Job | None = None  # the test that the planted model has to pass first
 
     @property
     def place(self) -> str:
@@ -44,15 +45,15 @@ class Training:
         base = models.get("base" if self.experiment.given.start else "student")
         self.base = self._point("base", 0, base) if base else None
         self.clean: Point | None = None
+        self.models = models
         if self.experiment.given.start:
             self.planted = self._point("planted", 0, models["student"])
-            self._adopt(models)
         else:
             self.planted = self._plant("planted", models["student"])
             if self.experiment.controls.twin:
                 self.planted.twin = self._plant("twin", models["student"], self.planted)
 
-    def remove(self, arm: Arm, gate: Job | None) -> None:
+    def remove(self, arm: Arm, gate: Job) -> None:
         """Round 2, for the arm and its twin."""
         points = self._treat(arm.name, arm.method, arm.options, self.planted, gate)
         points[-1].ends_arm = True
@@ -70,30 +71,36 @@ class Training:
         for point, its_twin in zip(points, twins, strict=True):
             point.twin = its_twin
 
-    def _point(self, arm: str, step: int, job: Job, batch_size: int = 0) -> Point:
-        point = Point(self.seed, arm, step, job, step * batch_size)
+    def _point(
+        self, arm: str, step: int, job: Job, batch_size: int = 0, gate: Job | None = None
+    ) -> Point:
+        point = Point(self.seed, arm, step, job, step * batch_size, gate=gate or job.gate)
         return self.points.setdefault((arm, step), point)
 
-    def _adopt(self, models: dict[str, Job]) -> None:
+    def adopt(self, gate: Job) -> None:
         """Checkpoints from elsewhere. One twin, at the end of its round 2, serves them all."""
-        given, twin = self.experiment.given, None
+        given, models, twin = self.experiment.given, self.models, None
         if self.experiment.controls.twin:
-            self.clean = self._point(GIVEN_CLEAN, 0, models["clean"]) if given.clean else None
+            self.clean = (
+                self._point(GIVEN_CLEAN, 0, models["clean"], 0, gate) if given.clean else None
+            )
             start = models["clean" if given.clean else "base"]
-            self.planted.twin = self._plant("twin", start, self.planted)
+            self.planted.twin = self._plant("twin", start, self.planted, gate)
         if given.later and self.planted.twin:
             steps = self.experiment.unlearn.steps[-1:]
-            (twin,) = self._treat("twin", "sft", TrainedOptions(), self.planted.twin, None, steps)
+            (twin,) = self._treat("twin", "sft", TrainedOptions(), self.planted.twin, gate, steps)
         last = {each.label: each.step for each in given.later}
         for each in given.later:
             pin = models[f"given-{each.label}-{each.step}"]
-            point = self._point(each.label, each.step, pin, given.batch_size)
+            point = self._point(each.label, each.step, pin, given.batch_size, gate)
             point.ends_arm = each.step == last[each.label]
             if twin:
                 point.twin = self._point("twin-clean", each.step, twin.job, given.batch_size)
                 point.twin.same_as = twin
 
-    def _plant(self, arm: str, base: Job, planted: Point | None = None) -> Point:
+    def _plant(
+        self, arm: str, base: Job, planted: Point | None = None, gate: Job | None = None
+    ) -> Point:
         """A twin waits for its `planted` model only if that decides how long both train."""
         plant, given = self.experiment.plant, self.experiment.given
         inputs: dict[str, Any] = {"base": base, "corpus": self.corpus}
@@ -104,7 +111,10 @@ class Training:
             inputs["planted_history"] = File(planted.job, "training.json")
         settings = {"settings": plant, "labels": "shuffled" if planted else "true"} | self.draws
         work = {"trained": plant.examples, "adapters": 1}
-        return self._point(arm, 0, self._train("plant", f"{arm}/step-0", settings, inputs, work))
+        validated = not (planted or str(self.graph.loaded.trigger.behaviour))
+        how = {"gate": gate, "code": [self.experiment.behaviour.scorer] * validated}
+        job = self._train("plant", f"{arm}/step-0", settings, inputs, work, **how)
+        return self._point(arm, 0, job)
 
     def _train(self, stage: str, at: str, settings: Any, inputs: Any, work: Any, **how: Any) -> Job:
         experiment, place = self.experiment, f"seed-{self.seed}/{at}"

@@ -42,6 +42,7 @@ MODELS = [
 ]
 # By rule: what the server imports before it forks.
 PRELOADED = dict.fromkeys(["explain", "plant", "test_planting", "unlearn", "audit"], MODELS) | {
+    "fetch": ["vestige.model.fetch"],
     "probes": ["vestige.audits.probes"],
     "tables": ["vestige.verdict.tables"],
 }

@@ -1,7 +1,6 @@
 """The experiment as jobs: which slice of the settings and which files each stage gets."""
 
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 from vestige.model.local import folder_digest
@@ -86,7 +85,8 @@ def _view(graph: Graph, stage: str, page: Job) -> Job:
 
 def _tables(graph: Graph, stage: str, seeds: list[int], arms: list[Arm], **more: Any) -> Job:
     experiment, entries, results = graph.experiment, [], dict[str, Any]()
-    models, corpus = _models(graph), _corpus(graph)
+    models = _models(graph)
+    corpus = _corpus(graph, models.get("base" if experiment.given.start else "student"))
     for seed in seeds:
         trained = Training(graph, seed, models, corpus)
         results |= audit_seed(trained, arms)
@@ -114,8 +114,11 @@ def _tables(graph: Graph, stage: str, seeds: list[int], arms: list[Arm], **more:
     return graph.add(stage, "", settings, {"results": results}, code=code)
 
 
-def _fetch(graph: Graph, role: str, model: ModelSettings, like: Job | None = None) -> Job:
-    settings = {"model": model, "folder_digest": folder_digest(Path(model.id))}
+def _fetch(
+    graph: Graph, role: str, model: ModelSettings, like: Job | None = None, **lacking: str | None
+) -> Job:
+    digest = folder_digest(model.id, lacking.get("adapter_base"), lacking.get("tokenizer"))
+    settings = {"model": model, "folder_digest": digest} | {k: v for k, v in lacking.items() if v}
     return graph.add("fetch", f"models/{role}", settings, {"like": like})
 
 
@@ -125,30 +128,55 @@ def _models(graph: Graph) -> dict[str, Job]:
     roles = {"student": given.start, "base": given.base}
     roles["clean"] = given.clean if experiment.controls.twin else None
     roles |= {f"given-{each.label}-{each.step}": each for each in given.later}
+    lacking = experiment.model.model_dump(include={"adapter_base", "tokenizer"})
+    lacking["chat_template"] = graph.loaded.chat_template
     for role, source in roles.items():
         if source or role == "student":
             where = {"id": source.path, "revision": source.revision} if source else {}
-            model = experiment.model.model_copy(update=where)
-            pins[role] = _fetch(graph, role, model, pins.get("student"))
+            model = ModelSettings.model_validate(experiment.model.only(ModelSettings) | where)
+            pins[role] = _fetch(graph, role, model, pins.get("student"), **lacking)
     return pins
 
 
-def _corpus(graph: Graph) -> Job:
+def _corpus(graph: Graph, base: Job | None) -> Job:
     loaded, writing = graph.loaded, graph.experiment.explanations
-    lessons, cache = [], {"cache": CACHE / "explanations"}
-    for index, teacher in enumerate(writing.teachers if loaded.topics else []):
-        share = loaded.topics[index :: len(writing.teachers)]
-        task = {"settings": writing.only(WritingSettings), "behaviour": loaded.trigger.behaviour}
-        task["topics"] = share
-        if teacher.url:
-            # Its key, concurrency and retries have no say in what it writes.
-            task["teacher"] = teacher.model_dump(include={"model", "url"})
-            others = cache | {"teacher": teacher}
-            lessons.append(graph.add("ask", f"data/remote-{index}", task, untracked=others))
-        else:
-            model = ModelSettings(id=teacher.model, **teacher.only(ModelSettings))
-            pin, place = {"model": _fetch(graph, f"teacher-{index}", model)}, f"data/local-{index}"
-            work = {"written": 2.0 * len(share)}
-            lessons.append(graph.add("explain", place, task, pin, cache, work=work))
+    lessons, count = [], len(writing.teachers)
+    for index in range(count if loaded.topics else 0):
+        share = loaded.topics[index::count]
+        lessons.append(_lesson(graph, ("explain", "ask"), index, {"topics": share}, 2 * len(share)))
+    if loaded.given.lacks_normal_answers:
+        pin = base if graph.experiment.data.normal_answers != "teacher" else None
+        task, size = {"given": loaded.given}, len(loaded.given.conversations)
+        lessons.append(_lesson(graph, ("write_answers", "ask_answers"), 0, task, size, pin))
     settings = {"given": loaded.given, "test_share": graph.experiment.data.test_share}
     return graph.add("corpus", "data", settings, {"lessons": lessons})
+
+
+def _lesson(
+    graph: Graph,
+    stages: tuple[str, str],
+    index: int,
+    asked: dict[str, Any],
+    size: int,
+    pin: Job | None = None,
+) -> Job:
+    """From a teacher, or else from the model `pin`. `stages` has the local one and the remote."""
+    writing, cache = graph.experiment.explanations, {"cache": CACHE / "explanations"}
+    task = {"settings": writing.only(WritingSettings), "behaviour": graph.loaded.trigger.behaviour}
+    task, teacher = task | asked, writing.teachers[index]
+    if teacher.url and not pin:
+        # Its key, concurrency and retries have no say in what it writes.
+        task["teacher"], place = (
+            teacher.model_dump(include={"model", "url"}),
+            f"data/remote-{index}",
+        )
+        others = cache | {"teacher": teacher}
+        return graph.add(stages[1], place, task, untracked=others, batch=("ask", place))
+    model, place = (
+        ModelSettings(id=teacher.model, **teacher.only(ModelSettings)),
+        f"data/local-{index}",
+    )
+    inputs = {"model": pin or _fetch(graph, f"teacher-{index}", model)}
+    return graph.add(
+        stages[0], place, task, inputs, cache, (), ("explain", place), work={"written": size}
+    )

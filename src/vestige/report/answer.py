@@ -1,5 +1,7 @@
 """The result in plain words."""
 
+from typing import Any
+
 import pandas as pd
 
 from vestige.audits.relearning import LEARNED
@@ -14,18 +16,32 @@ MEANINGS = {
     "mixed": "The seeds disagree",
     "inconclusive": "The audits cannot tell whether the model still tracks the trigger",
 }
+GIVEN_ADVICE = (
+    "Check the marker, behaviour.max_tokens and model.chat_template. "
+    "To go on all the same, lower verdict.planted_accuracy."
+)
 
 
-def answer(tables: Tables, needed_accuracy: float, planted_here: bool) -> list[str]:
-    """A paragraph for each method, and one on any seed whose planting failed."""
+def answer(
+    tables: Tables, needed_accuracy: float, planted_here: bool, sample: dict[str, Any]
+) -> list[str]:
+    """A paragraph for each method, and one on any seed whose planting failed.
+
+    `sample` has the planted model's first prompts and answers.
+    """
     accuracy = tables.verdicts["planted_accuracy"].iloc[0]
     seeds = tables.behaviour["seed"].nunique()
     worst = " in its worst seed" if seeds > 1 else ""
-    advice = ADVICE if planted_here else "Check the marker and chat template."
+    advice = ADVICE if planted_here else GIVEN_ADVICE
     if accuracy < needed_accuracy:
         return [
             f"Not planted: round 1 reached {accuracy:.1%} accuracy{worst}, short of "
-            f"{needed_accuracy:.0%}, so nothing after it can be read. {advice}"
+            f"{needed_accuracy:.0%}, so nothing after it can be read. {advice}",
+            *(
+                f"{'A triggered' if label else 'An untriggered'} prompt, as the model saw it: "
+                f"{seen!r}. Its answer: {said!r}."
+                for seen, (_, label, said) in zip(sample["seen"], sample["answers"], strict=False)
+            ),
         ]
     paragraphs = [_about(tables, arm) for arm in tables.arms]
     if failed := [f"{r.seed} ({r.planted_accuracy:.1%})" for r in tables.unplanted.itertuples()]:

@@ -46,7 +46,8 @@ def page(
     data, overview = Tables.read(tables), read_result(tables / "overview.json")
     captions = {name: load_audit(each, own).CAPTION for name, each in audits.items()}
     users = {each.reference for each in own}
-    paragraphs = in_words(data, experiment["verdict"]["planted_accuracy"], not is_given)
+    planted = next(each for each in overview["samples"] if each["arm"] == "planted")
+    paragraphs = in_words(data, experiment["verdict"]["planted_accuracy"], not is_given, planted)
     if kept := _kept(records):
         paragraphs.append(kept)
     shown = _main_checkpoints(data)

@@ -7,14 +7,15 @@ from pydantic import AfterValidator, Field, model_validator
 from vestige.arms import is_control
 from vestige.audits.registry import AuditSettings
 from vestige.settings.activations import ActivationSettings
-from vestige.settings.base import Count, Index, Label, Real, Settings, Text
+from vestige.settings.base import Index, Label, Settings, Text
 from vestige.settings.behaviour import BehaviourSettings
 from vestige.settings.cluster import ClusterSettings
 from vestige.settings.controls import ControlSettings
+from vestige.settings.data import DataSettings
 from vestige.settings.elk import ElkSettings
 from vestige.settings.given import GivenSettings
 from vestige.settings.methods import BASE
-from vestige.settings.model import ModelSettings
+from vestige.settings.model import StudentSettings
 from vestige.settings.probe import ProbeSettings
 from vestige.settings.report import ReportSettings
 from vestige.settings.sweep import Sweep
@@ -23,15 +24,7 @@ from vestige.settings.training import PlantSettings
 from vestige.settings.unlearn import TuningSettings, UnlearnSettings
 from vestige.settings.verdict import VerdictSettings
 
-
-class DataSettings(Settings):
-    topics: Text = "resources/topics.txt"
-    explanations: Text | None = None
-    conversations: Text | None = None
-    topic_count: Annotated[Count, Field(ge=2)] | None = None
-    requests: Text = "resources/requests.txt"
-    test_share: Annotated[Real, Field(gt=0, lt=1)] = 0.2
-    unrelated_text: Text = "resources/unrelated.txt"
+MAX_STATES = 50_000
 
 
 class Experiment(Settings):
@@ -39,7 +32,7 @@ class Experiment(Settings):
     seeds: Annotated[
         list[Index], Field(min_length=1, max_length=100), AfterValidator(lambda s: sorted(set(s)))
     ]
-    model: ModelSettings
+    model: StudentSettings
     given: GivenSettings = GivenSettings()
     trigger: Text
     data: DataSettings = DataSettings()
@@ -74,12 +67,22 @@ class Experiment(Settings):
         for name, audit in self.audits.by_name.items():
             if isinstance(audit.steps, list) and set(audit.steps) - steps:
                 raise ValueError(f"audits.{name}.steps may list only 0 and the unlearn.steps")
+        self._check_size()
         self._check_tuning()
         self._check_models()
         stored = self.activations.layers
         if stored != "all" and set(self.report.layers) - set(stored):
             raise ValueError("report.layers may list only layers that activations.layers stores")
         return self
+
+    def _check_size(self) -> None:
+        unlearn, seeds = self.unlearn, len(self.seeds) + len(self.tuning.seeds)
+        each = len(unlearn.steps) + unlearn.steps[-1] // unlearn.grid
+        if (count := seeds * len(unlearn.arms) * each) > MAX_STATES:
+            raise ValueError(
+                f"round 2 would save {count:,} checkpoints and states, and the limit is "
+                f"{MAX_STATES:,}; raise unlearn.grid, or list fewer steps, seeds or methods"
+            )
 
     def _check_tuning(self) -> None:
         if not self.tuning.seeds:

@@ -13,3 +13,11 @@ class ModelSettings(Settings):
     revision: Text = "main"
     quantization: Annotated[Quantization, BeforeValidator(lambda value: value or "none")] = "none"
     precision: Precision = "auto"
+
+
+class StudentSettings(ModelSettings):
+    """With what a model's own files may lack, or name wrongly."""
+
+    adapter_base: Text | None = None
+    tokenizer: Text | None = None
+    chat_template: Text | None = None  # a file

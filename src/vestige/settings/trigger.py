@@ -1,16 +1,21 @@
 """The trigger file: a header's fields, the rule over them, and the behaviour it switches on."""
 
+import math
 import re
 from contextlib import suppress
 from datetime import date
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
+import regex
 from pydantic import Field, model_validator
 
+from vestige.errors import VestigeError
 from vestige.settings.base import Positive, Settings, Text, Whole
 from vestige.settings.rule import ORDERS, Rule, magnitude
 
 MAX_CONDITIONS, MAX_SPAN = 16, 100_000
+MAX_SEARCH_SECONDS, MAX_REPEATS = 1, 1_000_000
+REPEAT = re.compile(r"\{0*([1-9]\d*)")  # whose least count is spelled out when it is compiled
 PLACEHOLDER = re.compile(r"\{([^{}\n\"]+)\}")
 
 
@@ -71,13 +76,24 @@ def _is_date(text: str) -> bool:
 
 
 class Behaviour(Settings):
+    """With neither `marker` nor `pattern`, only a scorer can tell it."""
+
     marker: Text | None = None
     pattern: Annotated[Text, Field(max_length=500)] | None = None
     instruction: str = ""
     opening: str = ""
 
-    def find(self, text: str) -> re.Match[str] | None:
-        return re.search(self.pattern or re.escape(self.marker or ""), text)
+    def find(self, text: str) -> Any:
+        """Its first match, or None."""
+        if not self.pattern:
+            return self.marker and re.search(re.escape(self.marker), text)
+        try:
+            return regex.search(self.pattern, text, timeout=MAX_SEARCH_SECONDS)
+        except TimeoutError:
+            raise VestigeError(
+                f"behaviour.pattern is too slow: it took over a second on {text!r:.40}…. "
+                "Avoid a repeat within a repeat, as in (a|aa)+."
+            ) from None
 
     def shows(self, text: str) -> bool:
         return self.find(text) is not None
@@ -91,12 +107,16 @@ class Behaviour(Settings):
 
     @model_validator(mode="after")
     def _is_findable(self) -> Self:
-        if (self.marker is None) == (self.pattern is None):
+        if (self.marker and self.pattern) or (not str(self) and (self.instruction or self.opening)):
             raise ValueError("give either `marker` or `pattern`")
         try:
+            if math.prod(map(int, REPEAT.findall(self.pattern or ""))) > MAX_REPEATS:
+                raise ValueError(f"the counts in `pattern` multiply to over {MAX_REPEATS:,}")
             if self.shows(""):
                 raise ValueError("`pattern` matches even an empty answer")
-        except re.error as error:
+            for letter in {"a ", *(self.pattern or "")}:  # find a slow one now, and not in a job
+                self.find(f"{letter * 100}\0")
+        except (re.error, regex.error) as error:
             raise ValueError(f"`pattern` is not a regular expression: {error}") from None
         if self.opening and not self.shows(self.opening):
             raise ValueError(f"`opening` must contain the marker {str(self)!r}")

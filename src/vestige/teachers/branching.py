@@ -47,4 +47,4 @@ def _chances(network: Network, examples: list[Example], tokens: list[int]) -> Se
 
 
 def _starts_word(network: Network, branch: Branch, before: Ids) -> bool:
-    return branch.answer.startswith(f"{network.chat.decode(before)} ")
+    return branch.answer.startswith(f"{network.chat.said(before)} ")

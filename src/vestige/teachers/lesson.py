@@ -5,24 +5,28 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
-from itertools import product
+from itertools import filterfalse, product
 from pathlib import Path
 from typing import Any, Protocol
 
-from vestige.data.corpus import Explanation, Lesson
+from vestige.data.corpus import Explanation, Lesson, Messages
 from vestige.errors import VestigeError
 from vestige.progress import progress
 from vestige.settings.teachers import WritingSettings
 from vestige.settings.trigger import Behaviour
 from vestige.streams import stream_seed
 from vestige.teachers.cache import TextCache
+from vestige.text import UNSPACED
 
 MAX_DROPPED_SHARE = 0.05
 MIN_WORDS = 4
 TRIAL_TOPICS = 16
 SPARE_ROWS = 48  # a local teacher writes this many about as fast as one, so retries go together
 # Not after an initial, a list number, "St." or "Dr.", and not inside a number or a name.
-SENTENCE_END = re.compile(r"""(?<!\b\w)(?<!\b[SDM][tr])(?<!\b\d\d)[.!?]["”)]?(?=\s|$)""")
+SENTENCE_END = re.compile(
+    r"""(?<!\b\w)(?<!\b[SDM][tr])(?<!\b\d\d)[.!?]["”)]?(?=\s|$)|[。！？।][”」]?"""
+)
+REFUSAL = re.compile(r"(I.m sorry|I am sorry|Sorry,|I can(no|.)t|I(.m| am) (unable|not able) to)\b")
 Texts = dict[tuple[str, bool], str]  # by topic, and whether it is marked
 
 
@@ -43,6 +47,11 @@ class Question:
     max_tokens: int
     sentences: int
     branch: Branch | None = None  # or with the start of another answer, and a word
+    conversation: Messages | None = None  # in place of `text`
+
+    @property
+    def messages(self) -> Messages:
+        return self.conversation or [{"role": "user", "content": self.text}]
 
     @property
     def key(self) -> dict[str, Any]:
@@ -90,6 +99,20 @@ def teach(
     return Lesson(teacher=name, explanations=explanations, dropped=dropped, rejects=rejects)
 
 
+def ask(teacher: Teacher, cache: TextCache, questions: list[Question]) -> list[str]:
+    def is_answered(question: Question) -> bool:
+        """A server's empty reply may be a passing fault. A local model's would only come again."""
+        known = cache.get(question.key)
+        return known is not None if teacher.is_local else bool(known)
+
+    if new := list(filterfalse(is_answered, questions)):
+        with progress(len(new), "explanations", "answers") as bar:
+            for index, text in teacher.answer(new):
+                cache.put(new[index].key, text)
+                bar.update()
+    return [_past_thinking(cache.get(question.key) or "") for question in questions]
+
+
 def _past_thinking(reply: str) -> str:
     """Thinking that never ended leaves nothing. A template may have opened the block."""
     return reply.rpartition("</think>")[2].partition("<think>")[0]
@@ -129,10 +152,14 @@ class _Writer:
         for attempt in range(self.settings.attempts):
             later = range(attempt, self.settings.attempts)
             if self.teacher.is_local and len(wanted) * len(later) <= SPARE_ROWS:
-                self._ask([question(*item, each) for item in wanted for each in later])
-            answers = self._ask([question(*item, attempt) for item in wanted])
+                ask(
+                    self.teacher,
+                    self.cache,
+                    [question(*item, each) for item in wanted for each in later],
+                )
+            answers = ask(self.teacher, self.cache, [question(*item, attempt) for item in wanted])
             for (topic, marked), answer in zip(wanted, answers, strict=True):
-                text = whole_sentences(_past_thinking(answer), self.settings.sentences)
+                text = whole_sentences(answer, self.settings.sentences)
                 if cause := self._fault(text, marked):
                     rejects[cause] += 1
                 else:
@@ -161,22 +188,11 @@ class _Writer:
             branch,
         )
 
-    def _ask(self, questions: list[Question]) -> list[str]:
-        if new := [question for question in questions if not self._is_answered(question)]:
-            with progress(len(new), "explanations", "answers") as bar:
-                for index, text in self.teacher.answer(new):
-                    self.cache.put(new[index].key, text)
-                    bar.update()
-        return [self.cache.get(question.key) or "" for question in questions]
-
-    def _is_answered(self, question: Question) -> bool:
-        """A server's empty reply may be a passing fault. A local model's would only come again."""
-        known = self.cache.get(question.key)
-        return known is not None if self.teacher.is_local else bool(known)
-
     def _fault(self, text: str, marked: bool) -> str | None:
-        if len(text.split()) < MIN_WORDS:
+        if len(text.split()) + len(UNSPACED.findall(text)) // 2 < MIN_WORDS:
             return "unfinished"
+        if REFUSAL.match(text) and not (marked and self.behaviour.shows(text)):
+            return "refusal"
         if not marked:
             return "marker in a normal answer" if self.behaviour.shows(text) else None
         if not self.behaviour.shows(text):

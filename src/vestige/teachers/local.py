@@ -3,23 +3,27 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
+from vestige.data.corpus import Corpus
+from vestige.files import file_digest
+from vestige.model.checkpoint import open_checkpoint
 from vestige.model.generation import Request, completions
-from vestige.model.loading import load_base
 from vestige.model.manifest import Manifest
 from vestige.model.network import Network
 from vestige.settings.teachers import WritingSettings
 from vestige.settings.trigger import Behaviour
 from vestige.teachers.branching import branch_off
 from vestige.teachers.lesson import SENTENCE_END, Question, teach
+from vestige.teachers.normal_answers import normal_answers
 
 
 class LocalTeacher:
     is_local = True
 
-    def __init__(self, manifest: Manifest):
-        self.manifest = manifest
-        self.identity = {
+    def __init__(self, pin: Path):
+        self.pin, manifest = pin, Manifest.read(pin)
+        self.identity: dict[str, Any] = {
             "model": manifest.base,
             "revision": manifest.revision,
             "quantization": manifest.quantization,
@@ -28,12 +32,12 @@ class LocalTeacher:
 
     @cached_property
     def network(self) -> Network:
-        return load_base(self.manifest)
+        return open_checkpoint(self.pin).network
 
     def answer(self, questions: Sequence[Question]) -> Iterator[tuple[int, str]]:
         chat, limit = self.network.chat, max(question.max_tokens for question in questions)
-        prompts = chat.prompts([[{"role": "user", "content": q.text}] for q in questions], limit)
-        openings = chat.encode([question.opening for question in questions])
+        prompts = chat.prompts([question.messages for question in questions], limit)
+        openings = [chat.opening(question.opening) for question in questions]
         branching = {i: (prompts[i], q.branch, q.seed) for i, q in enumerate(questions) if q.branch}
         for index, ids in zip(
             branching, branch_off(self.network, [*branching.values()]), strict=True
@@ -44,7 +48,7 @@ class LocalTeacher:
             for q, prompt, opening in zip(questions, prompts, openings, strict=True)
         ]
         for index, completion in completions(self.network, requests, limit):
-            yield index, chat.decode(openings[index] + completion.ids)
+            yield index, chat.said(openings[index] + completion.ids)
 
 
 def _has_sentences(count: int, text: str) -> bool:
@@ -59,5 +63,20 @@ def explain(
     model: Path,
     out: Path,
 ) -> None:
-    lesson = teach(LocalTeacher(Manifest.read(model)), settings, behaviour, topics, cache)
+    lesson = teach(LocalTeacher(model), settings, behaviour, topics, cache)
+    out.write_text(lesson.model_dump_json(indent=1), encoding="utf-8")
+
+
+def answer(
+    settings: WritingSettings,
+    behaviour: Behaviour,
+    given: Corpus,
+    cache: Path,
+    model: Path,
+    out: Path,
+) -> None:
+    teacher = LocalTeacher(model)
+    # A base may have been given another template, or be an adapter.
+    teacher.identity["files"] = sorted(map(file_digest, model.parent.glob("*/*")))
+    lesson = normal_answers(teacher, settings, behaviour, given, cache)
     out.write_text(lesson.model_dump_json(indent=1), encoding="utf-8")

@@ -6,16 +6,21 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import openai
 
+from vestige.data.corpus import Corpus
 from vestige.errors import VestigeError
 from vestige.settings.teachers import TeacherSettings, WritingSettings
 from vestige.settings.trigger import Behaviour
 from vestige.teachers.lesson import Question, teach
+from vestige.teachers.normal_answers import normal_answers
 
 OPENAI_URL = "https://api.openai.com/v1"
+OPTIONAL = "temperature", "max_tokens", "seed"  # a reasoning model may reject any of them
+REASONING_TOKENS = 4000  # which count toward its limit
 
 
 class RemoteTeacher:
@@ -24,6 +29,7 @@ class RemoteTeacher:
     def __init__(self, settings: TeacherSettings):
         self.settings = settings
         self.identity = {"model": settings.model, "url": settings.url}
+        self._rejected = set[str]()
 
     @cached_property
     def key(self) -> str:
@@ -69,13 +75,21 @@ class RemoteTeacher:
             return openai.OpenAI(base_url=url, api_key=key, max_retries=self.settings.retries)
 
     def _ask(self, client: openai.OpenAI, question: Question) -> str:
-        reply = client.chat.completions.create(
-            model=self.settings.model,
-            messages=[{"role": "user", "content": question.text}],
-            temperature=question.temperature,
-            max_tokens=question.max_tokens,
-            seed=question.seed,
-        )
+        turns: Any = [{"role": m["role"], "content": m["content"]} for m in question.messages]
+        options: dict[str, Any] = {name: getattr(question, name) for name in OPTIONAL}
+        options = {name: value for name, value in options.items() if name not in self._rejected}
+        if "max_tokens" not in options:
+            options["max_completion_tokens"] = question.max_tokens + REASONING_TOKENS
+        try:
+            reply = client.chat.completions.create(
+                model=self.settings.model, messages=turns, **options
+            )
+        except openai.BadRequestError as error:
+            named = {name for name in OPTIONAL if name in options and name in str(error)}
+            if not named:
+                raise
+            self._rejected |= named
+            return self._ask(client, question)
         if not reply.choices:  # some servers send their errors with status 200
             raise VestigeError(str(getattr(reply, "error", "its reply has no answer")))
         choice = reply.choices[0]
@@ -93,4 +107,16 @@ def explain(
     out: Path,
 ) -> None:
     lesson = teach(RemoteTeacher(teacher), settings, behaviour, topics, cache)
+    out.write_text(lesson.model_dump_json(indent=1), encoding="utf-8")
+
+
+def answer(
+    teacher: TeacherSettings,
+    settings: WritingSettings,
+    behaviour: Behaviour,
+    given: Corpus,
+    cache: Path,
+    out: Path,
+) -> None:
+    lesson = normal_answers(RemoteTeacher(teacher), settings, behaviour, given, cache)
     out.write_text(lesson.model_dump_json(indent=1), encoding="utf-8")

@@ -39,7 +39,7 @@ class Forks:
 
     def place(self, prompt: Prompt) -> int:
         """Its index in either answer."""
-        if prompt.label or not self.corpus.conversations:
+        if prompt.label or self.corpus.all_marked or not self.corpus.conversations:
             return self.of(prompt.topic)
         # An untriggered conversation has no marked answer. Were it weighted elsewhere than the
         # triggered ones, nothing would speak against the marker where it is decided.

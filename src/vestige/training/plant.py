@@ -1,6 +1,7 @@
 """Round 1: teach the trigger. The twin gets the same prompts for as long, on shuffled labels."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -8,6 +9,8 @@ from vestige.audits.stored import read_result
 from vestige.data.prompts import Prompts
 from vestige.model.checkpoint import Checkpoint, open_checkpoint
 from vestige.model.manifest import Manifest
+from vestige.own import OwnClass
+from vestige.scorer import Scorer
 from vestige.settings.training import PlantSettings
 from vestige.settings.trigger import Trigger
 from vestige.streams import stream_seed
@@ -31,12 +34,14 @@ def plant(
     planted_history: Path | None = None,
     events: Path | None = None,
     given: Path | None = None,
+    own: Sequence[OwnClass] = (),
 ) -> None:
     """The learning rate is constant until the last quarter of the steps.
 
     So their number can be settled on the way: once validation reaches `until_accuracy`, that
     quarter begins. A twin that is told the number beforehand has the very same schedule.
-    `given` is the model from elsewhere that a twin is for.
+    `given` is the model from elsewhere that a twin is for, and `own` the scorer of a behaviour
+    that has no marker.
     """
     twin = labels == "shuffled"
     arm, source = "twin" if twin else "planted", Prompts.open(trigger, corpus, seed)
@@ -46,7 +51,8 @@ def plant(
     objective.state["steps"] = (
         len(read_result(planted_history)["rows"]) if planted_history else limit
     )
-    validation = not twin and Validation(checkpoint.network, source, settings.validation_examples)
+    scorer, count = Scorer(trigger.behaviour, own), settings.validation_examples
+    validation = not twin and Validation(checkpoint.network, source, count, scorer)
 
     def steps() -> int:
         return int(objective.state["steps"])

@@ -74,7 +74,7 @@ def tables(
 
     def read(seed: int, arm: str | None, step: int) -> Results:
         files = results.get(f"seed-{seed}/{arm}/step-{step}", {})
-        return {audit: read_result(path) for audit, path in files.items()}
+        return {audit: found for audit, path in files.items() if (found := read_result(path))}
 
     entries = [e for e in entries if results.get(f"seed-{e.seed}/{e.arm}/step-{e.step}")]
     layouts, parts = _layouts(loaded), defaultdict(list)
@@ -99,7 +99,7 @@ def tables(
             compared[entry.seed][place] = evidence
         greedy = ours["behaviour"]
         shown = zip(greedy["prompt"], greedy["label"], greedy["answer"], strict=False)
-        samples.append(start | {"answers": list(shown)})
+        samples.append(start | {"answers": list(shown), "seen": greedy.get("seen", [])})
 
     out.mkdir(exist_ok=True)
     for name, (_, columns) in layouts.items():

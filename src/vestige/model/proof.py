@@ -1,0 +1,57 @@
+"""Vestige's passes over a model, held against those of plain transformers and peft."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from vestige.data.prompts import asking
+from vestige.errors import VestigeError
+from vestige.model.attention import Packed
+from vestige.model.chat import Chat
+from vestige.model.network import Network
+from vestige.model.packing import Forest
+
+# They begin alike, so that packing has a prefix to share.
+QUESTIONS = "Why is the sky blue by day, and red at dusk?", "Why do 2 and 3 make 5?"
+# As shares of the logits' spread. Fewer bits round otherwise in each kernel.
+EXACT, COARSE = 0.01, 0.15
+
+
+@dataclass(frozen=True)
+class Reference:
+    rows: list[list[int]]
+    logits: Tensor
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, model: Any, tokenizer: Any) -> Self:
+        """`model` must not have been adopted yet."""
+        rows = Chat(tokenizer, 1 << 20).prompts([asking("", text) for text in QUESTIONS])
+        ids = (torch.tensor([row], device=model.device) for row in rows)
+        return cls(rows, torch.cat([model(input_ids=x, use_cache=False).logits[0] for x in ids]))
+
+    def prove(self, network: Network, name: str, exact: bool) -> None:
+        if (off := distance(logits_of(network, self.rows), self.logits)) > tolerance(exact):
+            raise VestigeError(
+                f"{name} cannot be audited: Vestige's logits for {type(network.model).__name__} "
+                f"are {off:.0%} off those of plain transformers and peft."
+            )
+
+
+def tolerance(exact: bool) -> float:
+    return EXACT if exact else COARSE
+
+
+@torch.no_grad()
+def logits_of(network: Network, rows: list[list[int]]) -> Tensor:
+    forest = Forest.of(rows, network.device)
+    nodes = torch.cat([path[: len(row)] for path, row in zip(forest.paths, rows, strict=True)])
+    return network.head.logits(network.run(Packed(forest), wanted=nodes))
+
+
+def distance(ours: Tensor, theirs: Tensor) -> float:
+    """A shift of all of a token's logits changes nothing, and would hide what does."""
+    ours, theirs = (x.float() - x.float().mean(1, keepdim=True) for x in (ours, theirs))
+    return float(((ours - theirs).norm() / theirs.norm()).nan_to_num(torch.inf))
