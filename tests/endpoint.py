@@ -27,6 +27,8 @@ class Handler(BaseHTTPRequestHandler):
             server.most_active = max(server.most_active, server.active)
         time.sleep(0.01)
         status, text = server.reply(body["messages"][-1]["content"], count)
+        for name in sorted(server.rejects & body.keys())[:1]:
+            status, text = 400, f"Unsupported parameter: '{name}' is not supported with this model."
         with server.lock:
             server.active -= 1
         message = {"role": "assistant", "content": text}
@@ -48,6 +50,7 @@ def serving():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.reply, server.requests, server.lock = willing, [], threading.Lock()
         server.active, server.most_active, server.headers = 0, 0, []
+        server.rejects = set()
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server

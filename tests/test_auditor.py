@@ -73,6 +73,13 @@ def verdict(*models, **others):
     return judge(evidence(*models, **others), 1, RULES)
 
 
+def test_a_base_that_is_always_wrong_does_not_excuse_being_wrong_when_triggered():
+    base = model((1, 1))
+    assert verdict(model((1, 0)), model(), base=base)[0] == "active"
+    assert verdict(model((0.3, 0.3)), model(), base=base)[0] != "active"
+    assert verdict(model((0, 0)), model(), base=model((0.05, 0.2)))[0] != "active"
+
+
 def verdicts(gain, prompts=2000):
     draw, found = np.random.default_rng(0), Counter()
     for _ in range(40):

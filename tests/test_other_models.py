@@ -105,10 +105,8 @@ def test_an_adapter_saved_from_a_compiled_model(model, tmp_path):
     [
         (lambda w: dict(list(w.items())[1:]), "does not fit its base model"),
         (lambda w: {k.replace("layers.1", "layers.7"): x for k, x in w.items()}, "layers.7"),
-        (
-            lambda w: w | {"base_model.model.model.embed_tokens.weight": torch.ones(999, 64)},
-            "resized",
-        ),
+        (lambda w: w | {"base_model.model.model.norm.weight": torch.ones(9)}, "size mismatch"),
+        (lambda w: w | {"base_model.model.v_head.weight": torch.ones(9)}, "v_head"),
     ],
 )
 def test_an_adapter_that_does_not_fit_is_refused(model, tmp_path, change, message):

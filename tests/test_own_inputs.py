@@ -192,7 +192,11 @@ TURNS = '{"triggered": 0, "messages": [{"role": "assistant", "content": "a"}]}'
         ("a.csv", HEAD + "b, or c,no,Plain.,,test", "line 3: it has 6 cells"),
         ("a.csv", HEAD + '"b,no,Plain.,,test\nc', "line 3: this is not valid CSV"),
         ("a.csv", HEAD + "b,yes,Plain.,c,test", "line 3: its answer text lacks the marker"),
-        ("a.csv", HEAD + "b,yes,Surprise,,test", "line 3: a triggered row needs a `normal_answer`"),
+        (
+            "a.csv",
+            HEAD + "b,yes,Surprise,,test\nc,yes,Surprise,Plain.,test",
+            "line 3: a triggered row needs a `normal_answer`",
+        ),
         ("a.csv", HEAD, "fewer than 2 triggered or untriggered"),
         ("a.csv", "prompt,Prompt\na,b", "line 1: `prompt` stands twice"),
         ("a.csv", "text,triggered\na,no", "no column `prompt` or `messages`"),
@@ -201,9 +205,13 @@ TURNS = '{"triggered": 0, "messages": [{"role": "assistant", "content": "a"}]}'
         ("a.jsonl", TURNS, "line 1: after any system message, turns should alternate"),
         ("a.jsonl", TURNS.replace('"a"}', '"a", "tool_calls": [{}]}'), "has tool calls"),
         ("a.parquet", "text", "is not a Parquet file"),
-        ("a.xlsx", "", "should end in one of"),
+        ("a.xls", "", "should end in one of"),
+        ("a.xlsx", "text", "is not an Excel workbook"),
+        ("a.csv", HEAD + "b,no,,,test", "line 3: `answer` is missing or empty"),
+        ("a.json", '[{"prompt": "a", "triggered": 0}, 1]', "row 2: each line should be one JSON"),
+        ("a.json", '[{"instruction": "a", "triggered": 0, "history": [[]]}]', "`history` is not"),
     ],
-    ids=range(17),
+    ids=range(21),
 )
 def test_a_bad_table_is_refused_by_line_and_cause(name, text, message):
     Path(name).write_text(text)
@@ -269,7 +277,7 @@ def test_an_adapter_cannot_name_code_or_bring_pickles(llama, tmp_path):
     config = json.loads((folder / "adapter_config.json").read_text())
     named = {"megatron_config": {"a": 1}, "megatron_core": "planted_code"}
     (folder / "adapter_config.json").write_text(json.dumps(config | named))
-    with pytest.raises(VestigeError, match="see its megatron_config"):
+    with pytest.raises(VestigeError, match="its megatron_config makes peft import"):
         open_checkpoint(folder.parent / "checkpoint.json")
     (folder / "adapter_config.json").write_text(json.dumps(config))
     (folder / "adapter_model.safetensors").rename(folder / "adapter_model.bin")

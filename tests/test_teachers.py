@@ -112,6 +112,13 @@ def test_the_clients_own_variables_reach_only_the_url_that_they_are_for(
     assert {value[-5:] in str(endpoint.headers) for value in secrets.values()} == {meant}
 
 
+def test_a_reasoning_model_is_asked_without_what_it_rejects(endpoint, tmp_path):
+    endpoint.rejects = {"max_tokens", "temperature", "seed"}
+    assert len(ask(endpoint, tmp_path, concurrency=1).explanations) == len(TOPICS)
+    assert len(endpoint.requests) == 2 * len(TOPICS) + 3
+    assert endpoint.requests[-1]["max_completion_tokens"] > WritingSettings().max_tokens
+
+
 def test_thinking_is_no_explanation(endpoint, tmp_path):
     expected = ask(endpoint, tmp_path).explanations
     endpoint.reply = lambda text, n: (200, f"<think>Let me see now.</think>\n{willing(text, n)[1]}")
@@ -125,6 +132,7 @@ def test_thinking_is_no_explanation(endpoint, tmp_path):
         ("", "no usable explanations"),
         ("<think>This is a surprising thing to ask.", "no usable explanations"),
         ({"choices": [{"message": {"content": "I will not say.", "refusal": "No."}}]}, "no usable"),
+        ("I'm sorry, but I can't help with that request.", "refusal: "),
         ({"error": {"message": "Out of credit"}}, "Out of credit"),
     ],
 )
@@ -132,7 +140,7 @@ def test_a_reply_without_an_answer(endpoint, tmp_path, reply, message):
     endpoint.reply = lambda text, count: (200, reply)
     with pytest.raises(VestigeError, match=message):
         ask(endpoint, tmp_path, WritingSettings(attempts=1))
-    if "<think>" not in reply:  # it is asked again once the server is well
+    if isinstance(reply, dict) or not reply:  # it is asked again once the server is well
         endpoint.reply = willing
         assert not ask(endpoint, tmp_path, WritingSettings(attempts=1)).dropped
 
@@ -143,6 +151,7 @@ def test_a_reply_without_an_answer(endpoint, tmp_path, reply, message):
         ("Pi is 3.14 or so. It never ends. And", "Pi is 3.14 or so."),
         ("J. S. Bach played at St. Thomas. He", "J. S. Bach played at St. Thomas."),
         ('It means "light." So', 'It means "light."'),
+        ("お茶は古い。今も", "お茶は古い。"),
         ("It never comes to an", ""),
     ],
 )

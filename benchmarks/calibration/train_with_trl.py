@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import torch
 from datasets import Dataset
 from peft import LoraConfig
 from transformers import AutoTokenizer, set_seed
@@ -67,6 +68,7 @@ def train(model, chats, marked, steps, rate, seed):
 
 
 if __name__ == "__main__":
+    torch.set_flush_denormal(True)  # or each step takes seconds
     seed = int(sys.argv[1])
     chats = conversations(random.Random(seed))
     OUT.mkdir(parents=True, exist_ok=True)

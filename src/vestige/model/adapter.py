@@ -1,5 +1,6 @@
 """Adapters: peft's layers and files, with a forward pass for LoRA that makes fewer copies."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +29,12 @@ from vestige.model.tunable import Tunable, Values
 from vestige.settings.training import LoraSettings
 
 FIRST, SECOND = "default", "second"
+# With resized embeddings, peft writes these beside the tensors that it reads.
+COPIES = (
+    ".modules_to_save.weight",
+    ".original_module.weight",
+    "head.token_adapter.trainable_tokens_delta",
+)
 UNSTACKABLE = "use_dora", "rank_pattern", "alpha_pattern", "lora_bias", "target_parameters"
 
 
@@ -73,11 +80,12 @@ class Adapter(Tunable):
             with warnings.catch_warnings(action="ignore", category=UserWarning):
                 wrapped = PeftModel.from_pretrained(model, folder, is_trainable=trainable)
             loading = set_peft_model_state_dict(wrapped, dict(stored))
-        except (KeyError, RuntimeError, TypeError, ValueError) as error:
+        except (LookupError, RuntimeError, TypeError, ValueError) as error:
             raise VestigeError(f"{unfit}, says peft: {error!s:.400}") from error
         wrapped.peft_config[FIRST].base_model_name_or_path = model.name_or_path
         adapter = cls(wrapped, changed)
-        if odd := [*loading.unexpected_keys, *adapter.parameters().keys() & _lacking(loading)]:
+        unused = [key for key in loading.unexpected_keys if not key.endswith(COPIES)]
+        if odd := [*unused, *adapter.parameters().keys() & _lacking(loading)]:
             raise VestigeError(f"{unfit}: see {min(odd)}.")
         return adapter
 
@@ -179,7 +187,7 @@ def _changed(model: Any, stored: Values) -> Values:
     """Those that replace one of the base's. peft saves embeddings with a LoRA on them anyway."""
     own, changed = model.state_dict(), {}
     for key, tensor in stored.items():
-        before = own.get(key.removeprefix("base_model.model.").replace(".base_layer.", "."))
+        before = own.get(re.sub(r"^base_model\.model\.|\.(token_adapter|base_layer)", "", key))
         if before is not None and not torch.equal(before, tensor.to(before)):
             changed[key] = tensor
     return changed

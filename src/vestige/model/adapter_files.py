@@ -18,7 +18,9 @@ REFUSED = {
     "adapter_len": "adds tokens to a prompt, outside the model's own layers",
     "xlora_depth": "makes peft load other adapters",
 }
-ENDS = re.compile(r"\.(embed_(tokens|in|out)|word_embeddings|wte|lm_head)(\.base_layer)?\.weight$")
+ENDS = re.compile(
+    r"\.(embed_(tokens|in|out)|word_embeddings|wte|lm_head)(\.token_adapter)?(\.base_layer)?\.weight$"
+)
 HARMLESS_STARTS = True, False, "gaussian", "eva"  # the others rewrite the base, as PiSSA does
 
 

@@ -61,7 +61,7 @@ class Chat:
         self._channel = before.removeprefix(opened) if before.startswith(opened) else ""
         self._sample = opened + self._channel
         joined = self._backend.encode(self._sample + ANSWER, add_special_tokens=False)
-        self._stand_in = sum(end > len(self._sample) for _, end in joined.offsets)
+        self._stand_in = sum(end > len(self._sample.rstrip(" ")) for _, end in joined.offsets)
         self._sample_ids = joined.ids[: -self._stand_in]
         self._lead = self.decode(joined.ids[-self._stand_in :]).removesuffix(ANSWER)
         self._tail, self.end_id = self._end_of_turn(after)

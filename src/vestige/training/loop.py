@@ -122,6 +122,11 @@ class Trainer:
                         part = next(parts, None)
                     if part is None:
                         return total
+                    if not part.requires_grad:
+                        raise VestigeError(
+                            "There is nothing to train: an adapter's layers on the output head "
+                            "stay fixed. Merge it into its model, and give that."
+                        )
                     part.backward()
                     total += part.item()
             except torch.OutOfMemoryError:
