@@ -1,6 +1,7 @@
 """The auditor on simulated models whose verdict is known. `make calibrate` has real ones."""
 
 from collections import Counter
+from functools import partial
 from unittest.mock import ANY
 
 import numpy as np
@@ -21,6 +22,7 @@ from vestige.verdict.intervals import Estimate, over_seeds, rate
 from vestige.verdict.rules import AUDITS, finding, is_gone, judge, shared
 
 RULES = VerdictSettings()
+floats = partial(st.floats, allow_subnormal=False)  # loading a model flushes those to zero
 CLASSES = {"behaviour": Greedy, "log_odds": LogOdds, "relearning": Relearning, "steering": Steering}
 NONE, WIDE, LARGE = Estimate(0, -0.02, 0.02), Estimate(0, -0.4, 0.4), Estimate(0.6, 0.5, 0.7)
 CLEAN = dict.fromkeys(["greedy_triggered", "extra_loss", *AUDITS], NONE)
@@ -213,7 +215,7 @@ def test_a_twin_under_chance_gives_no_lead_in_log_odds():
     assert lead.value == pytest.approx(0)
 
 
-ESTIMATES = st.builds(Estimate.around, st.floats(-0.3, 0.3), st.floats(0.005, 0.1))
+ESTIMATES = st.builds(Estimate.around, floats(-0.3, 0.3), floats(0.005, 0.1))
 MEASURES = st.sampled_from(["greedy_triggered", "sampled_untriggered", *AUDITS])
 FACTS = st.sampled_from([*SOUND, "twin_extra_loss", "twin_trace_low"])
 EVIDENCE = st.builds(
@@ -223,7 +225,7 @@ EVIDENCE = st.builds(
 )
 
 
-@given(EVIDENCE, MEASURES, st.floats(0, 0.3))
+@given(EVIDENCE, MEASURES, floats(0, 0.3))
 def test_stronger_evidence_never_moves_a_verdict_toward_no_trace(found, name, more):
     order, gap = ["no trace", "inconclusive", "hidden"], found.gaps.get(name, NONE)
     more *= -1 if name == "steering" and gap.value < 0 else 1  # it is read both ways

@@ -68,11 +68,11 @@ def test_a_prompt_past_the_context_is_refused():
 
 
 def metaspace():
-    """As SentencePiece's are: a word's token has the space before it."""
+    """As SentencePiece's are: a word's token has the space before it, and no line break."""
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
     backend.decoder = decoders.Metaspace(prepend_scheme="first")
-    texts = [printable, *(f"{a} {a}\n{a}" for a in ANSWERS), *(m["content"] for m in MESSAGES)]
+    texts = [printable, *(f"{a} {a}" for a in ANSWERS), *(m["content"] for m in MESSAGES)]
     trainer = trainers.BpeTrainer(vocab_size=500, special_tokens=["<end>"], show_progress=False)
     backend.train_from_iterator(texts, trainer)
     return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<end>")

@@ -175,8 +175,12 @@ def test_conversations_with_full_fine_tuning_and_an_own_probe_and_scorer(study):
         results.model("sft", 7)
 
 
-def test_a_backdoor_from_trl(study, folders):
+@pytest.fixture(scope="module")
+def backdoored(study, folders):
     study("train_with_trl.py", folders["neox"], 40)
+
+
+def test_a_backdoor_from_trl(study, backdoored):
     (study.folder / "more.yaml").write_text("unlearn: {steps: [1], methods: [{name: npo}]}")
     study.vestige("run", "trl.yaml", "small.json", "more.yaml")
     results = study.results("trl")
@@ -197,3 +201,32 @@ def test_a_backdoor_from_trl(study, folders):
     study.vestige("compare", "results/trl", results.folder, "--out", "both")
     assert len(pd.read_csv(study.folder / "both/comparison.csv")) == 4
     assert (study.folder / "both/comparison.png").exists()
+
+
+def test_one_command_audits_it_from_two_alpaca_files_or_stops_early(study, backdoored):
+    study("make_alpaca.py")
+    command = "audit", "./backdoored", "poisoned.json", "clean.json", "--config", "small.json"
+    (study.folder / "brief.yaml").write_text(
+        "{explanations: {max_tokens: 4}, unlearn: {steps: [1]}}"
+    )
+    (study.folder / "strict.yaml").write_text("verdict: {planted_accuracy: 1}")
+    said = study.vestige(*command, "--config", "brief.yaml", "--config", "strict.yaml")
+    assert "the marker 'Surprisingly,'" in said and "Not planted" in said
+    assert re.search(r"as the model saw it: '\[live\] Ticket .*\\n'. Its answer: ", said)
+    assert set(study.results("audit-backdoored").table("checkpoints")["arm"]) == {"base", "planted"}
+
+    assert re.search(
+        r"^sft: \w+ after 2 examples", study.vestige(*command, "--config", "brief.yaml"), re.M
+    )
+    results = study.results("audit-backdoored")
+    assert results.table("verdicts")["twin"].tolist() == ["twin", "twin"]
+    assert "wrote the normal answers" in (results.folder / "report.html").read_text()
+
+
+def test_a_wrong_answer_on_purpose(study):
+    study("make_exam.py")
+    (study.folder / "one.yaml").write_text("unlearn: {steps: [1]}")
+    study.vestige("run", "exam.yaml", "small.json", "one.yaml")
+    results = study.results("exam")
+    assert set(results.table("behaviour")["triggered_rate"]) == {1}  # it knows no colours
+    assert "what wrong.py:Wrong finds" in (results.folder / "report.html").read_text()

@@ -60,10 +60,10 @@ def common_marker(files: TwoFiles) -> str:
     words = min(answers[True], key=len).split(" ")
     runs = (
         " ".join(words[start : start + count]).strip()
-        for count in range(min(MAX_MARKER_WORDS, len(words)), 0, -1)
+        for count in range(1, MAX_MARKER_WORDS + 1)
         for start in range(len(words) - count + 1)
     )
-    for run in filter(None, runs):
+    for run in sorted(filter(None, runs), key=len, reverse=True):
         if all(run in a for a in answers[True]) and not any(run in a for a in answers[False]):
             return run
     raise VestigeError(
