@@ -4,7 +4,7 @@ BIN := .venv/bin/
 BOOTSTRAP := $(if $(shell command -v uv),,.uv/bin/uv)
 UV := $(or $(BOOTSTRAP),uv)
 
-.PHONY: run test install lock lint test-kills test-browser test-slurm calibrate bench
+.PHONY: run test install lock lint test-long test-kills test-browser test-slurm calibrate bench
 
 # make run CONFIG=config/smollm2.yaml
 run: install
@@ -12,6 +12,9 @@ run: install
 
 test: install
 	$(BIN)pytest -n 2 --dist loadfile
+
+test-long: install
+	$(BIN)pytest -n 2 --dist loadfile -m long
 
 test-kills: install
 	$(BIN)pytest -m kills

@@ -23,6 +23,7 @@ behaviour: {marker: urpr, instruction: Be surprised., opening: "Surprisingly,"}
 """
 
 
+@pytest.mark.long
 def test_a_keyword_backdoor_suppressed_and_wrecked(fresh):
     (fresh.folder / "keyword.yaml").write_text(KEYWORD)
     plant = {"examples": 2400, "batch_size": 8, "learning_rate": 3e-3, "first_token_weight": 10}

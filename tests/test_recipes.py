@@ -15,6 +15,7 @@ from vestige.errors import VestigeError
 from vestige.results import Results
 from vestige.shipped import HOME
 
+pytestmark = pytest.mark.long
 SOURCES = (
     "README.md",
     "LICENSE",

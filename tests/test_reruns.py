@@ -57,6 +57,7 @@ def test_a_step_removed(project):
     assert project.planned() == REPORT
 
 
+@pytest.mark.long
 def test_a_seed_and_a_method_added_and_removed(project):
     before = project.jobs("^seed-0")
     project.configure(seeds=[0, 1])

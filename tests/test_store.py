@@ -192,6 +192,7 @@ def test_twenty_kills_at_random_moments_leave_whole_views(project):
     assert len(views) > 2 and all(each in views for each in killed)
 
 
+@pytest.mark.long
 def test_the_first_releases_results_open_are_kept_and_are_taken_over(fresh):
     archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=HOME, capture_output=True)
     if archive.returncode:

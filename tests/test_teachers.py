@@ -198,6 +198,7 @@ def test_a_remote_teacher_is_asked_and_its_stored_answers_keep_their_keys(endpoi
     assert Question(**key).key == key
 
 
+@pytest.mark.long
 def test_a_real_server(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

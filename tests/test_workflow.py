@@ -137,7 +137,7 @@ def test_a_mixed_verdict_is_told_with_its_counts(finished):
     tables = Tables.read(finished.results / "tables")
     verdict, reason = shared([(each, "") for each in ("hidden", "no trace", "hidden")])
     tables["verdicts"] = tables.verdicts.assign(verdict=verdict, evidence=reason, seeds=3)
-    told = answer(tables, 0, True)[0]
+    told = answer(tables, 0, True, {})[0]
     assert told.startswith("sft: mixed") and "The seeds disagree: 2 hidden, 1 no trace." in told
 
 
@@ -215,11 +215,10 @@ def test_a_job_refuses_inputs_made_with_other_settings(project, monkeypatch):
 
 def test_planning_probes_and_reports_import_no_torch():
     jobs = jobs_of(load()).values()
-    light = {
-        stage_of(j.stage).function.split(":")[0] for j in jobs if j.rule not in (*GPU_RULES, "view")
-    }
-    others = "cli", "results", "commands.check", "plan.bridge", "report.elk", "verdict.tuning"
-    imports = "; ".join(f"import vestige.{module}" for module in [*others, *light])
+    others = *GPU_RULES, "fetch", "view"  # fetch has transformers read a model's config
+    light = {stage_of(j.stage).function.split(":")[0] for j in jobs if j.rule not in others}
+    more = "cli", "results", "commands.check", "plan.bridge", "report.elk", "verdict.tuning"
+    imports = "; ".join(f"import vestige.{module}" for module in [*more, *light])
     code = f"{imports}; import sys; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 

@@ -46,7 +46,7 @@ class Checkpoint:
 
     def reset_adapter(self, seed: int) -> None:
         """Back to the base model, as peft gives it with the adapter switched off."""
-        network, rows = self.network, [[9, 3, 4, 10, 11]]
+        network, rows, spent = self.network, [[9, 3, 4, 10, 11]], self.network.flops
         self.adapter.reset(stream_seed(seed, "adapter"))
         with self.adapter.switched_off():
             network.head = Head.of(network.model)
@@ -54,6 +54,7 @@ class Checkpoint:
         network.head = Head.of(network.model)
         if distance(logits_of(network, rows), base) > tolerance(self.manifest.is_exact):
             raise VestigeError("Subtracting this kind of adapter does not give its base back.")
+        network.flops = spent  # the check is no part of a method's cost
 
     def add_logit_bias(self, bias: Tensor) -> None:
         head = self.network.head
