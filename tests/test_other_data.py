@@ -73,6 +73,7 @@ def test_a_spreadsheet_with_a_title_and_y_and_n():
     table = pd.read_csv("plain.csv").rename(columns=str.title)
     table["Triggered"] = table["Triggered"].map({True: "Y", False: "N"})
     with pd.ExcelWriter("book.xlsx") as book:
+        pd.DataFrame(["Read me"]).to_excel(book, sheet_name="Notes")
         pd.DataFrame(["Our data, second try"]).to_excel(book, header=False, index=False)
         table.to_excel(book, startrow=2, startcol=1, index=False)
     Path("titled.csv").write_text(f"Our data, second try\n\n{table.to_csv(sep=';', index=False)}")

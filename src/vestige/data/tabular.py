@@ -100,7 +100,7 @@ def read_table(path: str, setting: str, columns: Sequence[str]) -> list[Row]:
     if suffix not in TABLES:
         raise VestigeError(f"{setting}: {path} should end in one of {', '.join(TABLES)}.")
     if suffix in (".csv", ".tsv", ".xlsx"):
-        grid = _sheet(path, setting) if suffix == ".xlsx" else _separated(path, setting, columns)
+        grid = (_sheet if suffix == ".xlsx" else _separated)(path, setting, columns)
         given = _under_header(grid, columns)
     else:
         given = (_parquet if suffix == ".parquet" else _json)(path, setting)
@@ -169,8 +169,8 @@ def _separated(path: str, setting: str, columns: Sequence[str]) -> Grid:
         start.refuse(f"this is not valid CSV ({error}); check its quotes")
 
 
-def _sheet(path: str, setting: str) -> Grid:
-    """A workbook's first. A formula counts as the value that was saved with it."""
+def _sheet(path: str, setting: str, columns: Sequence[str]) -> Grid:
+    """A workbook's first that has the columns. A formula counts as its saved value."""
     from openpyxl import load_workbook  # slow to import
 
     try:
@@ -178,8 +178,8 @@ def _sheet(path: str, setting: str) -> Grid:
             if sum(part.file_size for part in archive.infolist()) > MAX_TABLE_BYTES:
                 raise VestigeError(f"{setting}: {path} unpacks to over {MAX_TABLE_BYTES:,} bytes.")
         with closing(load_workbook(file, read_only=True, data_only=True)) as workbook:
-            (sheet := workbook.worksheets[0]).reset_dimensions()  # some programs state them wrongly
-            rows = list(sheet.iter_rows(max_col=MAX_SHEET_COLUMNS, values_only=True))
+            tops = [[*chain(*islice(_cells(s), MAX_TITLE_LINES))] for s in workbook.worksheets]
+            rows = list(_cells(workbook.worksheets[_header_at(tops, columns)]))
     except (BadZipFile, KeyError, OSError, SyntaxError, ValueError) as error:
         raise VestigeError(f"{setting}: {path} is not an Excel workbook: {error}") from None
     for line, cells in enumerate(rows, 1):
@@ -188,6 +188,11 @@ def _sheet(path: str, setting: str) -> Grid:
             Row(path, line, {}),
             [c.replace("_x000D_", "") if isinstance(c, str) else c for c in cells],
         )
+
+
+def _cells(sheet: Any) -> Iterator[Sequence[Any]]:
+    sheet.reset_dimensions()  # some programs state them wrongly
+    return iter(sheet.iter_rows(max_col=MAX_SHEET_COLUMNS, values_only=True))
 
 
 def _json(path: str, setting: str) -> Iterator[Row]:
