@@ -9,6 +9,7 @@ rule controls:
         LOG,
     wildcard_constraints:
         batch="controls/.+",
+    priority: 2
     conda:
         "../envs/analysis.yaml"
     resources:
