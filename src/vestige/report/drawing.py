@@ -85,12 +85,12 @@ def finish(
             ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         if log_x:
             # Linear up to the first checkpoint, so that step 0 has a place.
-            first = min(
-                (v for line in ax.lines for v in np.asarray(line.get_xdata()) if v > 1), default=1
-            )
+            places = [v for line in ax.lines for v in np.asarray(line.get_xdata()) if v > 1] or [1]
+            first = min(places)
             ax.set_xscale("symlog", linthresh=first, linscale=0.3)
             ax.set_xlim(left=-first / 10)
-            ax.set_xticks([t for t in ax.get_xticks() if t == 0 or first <= t <= ax.get_xlim()[1]])
+            powers = [t for t in ax.get_xticks() if first <= t <= ax.get_xlim()[1]]
+            ax.set_xticks([0, *(powers if len(powers) > 1 else {first, max(places)})])
             ax.xaxis.set_major_formatter("{x:,.0f}")
         else:
             ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
