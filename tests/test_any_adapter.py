@@ -142,11 +142,18 @@ def test_lora_on_the_experts(tmp_path, monkeypatch):
     audited_and_trained(tmp_path, "experts", "experts", False, False, None)
 
 
-def test_a_fast_path_that_is_wrong_is_found_out(tmp_path, monkeypatch):
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_fast_path_that_is_wrong_is_found_out(tmp_path, monkeypatch, precision):
     train(make(tmp_path / "base"), tmp_path / "given")
     monkeypatch.setattr(adapters, "_forward", lambda layer, inputs: layer.base_layer(inputs))
     with pytest.raises(VestigeError, match="off those of plain transformers and peft"):
-        open_checkpoint(pin(tmp_path / "given", tmp_path / "pin.json"), trainable=True)
+        start = pin(tmp_path / "given", tmp_path / "pin.json", precision=precision)
+        open_checkpoint(start, trainable=True)
+
+
+def test_a_real_model_that_bfloat16_shakes_is_not_refused(tmp_path):
+    fetch(ModelSettings(id="EleutherAI/pythia-14m", precision="bfloat16"), None, tmp_path / "pin")
+    assert open_checkpoint(tmp_path / "pin").network.head.weight.dtype == torch.bfloat16
 
 
 def test_a_subtraction_that_leaves_something_is_found_out(tmp_path, monkeypatch):

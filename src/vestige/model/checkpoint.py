@@ -16,7 +16,7 @@ from vestige.model.hooks import on_output
 from vestige.model.loading import adopt, load_tokenizer, load_weights
 from vestige.model.manifest import TOKENIZER, Manifest
 from vestige.model.network import Network
-from vestige.model.proof import Reference, distance, logits_of, tolerance
+from vestige.model.proof import EXACT, Reference, distance, logits_of
 from vestige.settings.model import Quantization
 from vestige.settings.training import LoraSettings
 from vestige.streams import stream_seed
@@ -45,14 +45,17 @@ class Checkpoint:
             self.add_adapter(LoraSettings(), stream_seed(seed, "adapter"))
 
     def reset_adapter(self, seed: int) -> None:
-        """Back to the base model, as peft gives it with the adapter switched off."""
+        """Back to the base model, as peft gives it with the adapter switched off.
+
+        Only float32 is held to that: in fewer bits, rounding could pass for a remnant.
+        """
         network, rows, spent = self.network, [[9, 3, 4, 10, 11]], self.network.flops
         self.adapter.reset(stream_seed(seed, "adapter"))
         with self.adapter.switched_off():
             network.head = Head.of(network.model)
             base = logits_of(network, rows)
         network.head = Head.of(network.model)
-        if distance(logits_of(network, rows), base) > tolerance(self.manifest.is_exact):
+        if self.manifest.is_exact and distance(logits_of(network, rows), base) > EXACT:
             raise VestigeError("Subtracting this kind of adapter does not give its base back.")
         network.flops = spent  # the check is no part of a method's cost
 
@@ -114,8 +117,8 @@ def open_checkpoint(
 
         adapter = Adapter.load(model, folder, trainable)
     model.eval()  # no dropout, so a step depends on its weights and batch alone
-    is_from_elsewhere = manifest.parent is None
-    reference = is_from_elsewhere and Reference.of(adapter.wrapped if adapter else model, tokenizer)
+    is_from_elsewhere, plain = manifest.parent is None, adapter.wrapped if adapter else model
+    reference = is_from_elsewhere and Reference.of(plain, tokenizer, manifest.is_exact)
     if adapter:
         # Merging rounds the update to the base's precision, so only float32 is left as it was.
         if manifest.is_exact and not trainable and adapter.merges_cleanly:
@@ -124,7 +127,7 @@ def open_checkpoint(
             adapter.speed_up()
     checkpoint = Checkpoint(adopt(model, tokenizer), manifest, adapter)
     if reference:
-        reference.prove(checkpoint.network, manifest.base, manifest.is_exact)
+        reference.prove(checkpoint.network, manifest.base)
     if manifest.own == "model" and trainable:
         checkpoint.adapter = AllWeights(model)
     for name, tensor in load_file(path.parent / EDITS).items() if manifest.edits else ():

@@ -10,38 +10,47 @@ from vestige.data.prompts import asking
 from vestige.errors import VestigeError
 from vestige.model.attention import Packed
 from vestige.model.chat import Chat
+from vestige.model.hooks import on_output
 from vestige.model.network import Network
 from vestige.model.packing import Forest
 
 # They begin alike, so that packing has a prefix to share.
 QUESTIONS = "Why is the sky blue by day, and red at dusk?", "Why do 2 and 3 make 5?"
-# As shares of the logits' spread. Fewer bits round otherwise in each kernel.
+# As shares of the logits' spread, in float32 and in fewer bits.
 EXACT, COARSE = 0.01, 0.15
+TIMES_ROUNDING = 3
 
 
 @dataclass(frozen=True)
 class Reference:
     rows: list[list[int]]
     logits: Tensor
+    tolerance: float
 
     @classmethod
     @torch.no_grad()
-    def of(cls, model: Any, tokenizer: Any) -> Self:
+    def of(cls, model: Any, tokenizer: Any, exact: bool) -> Self:
         """`model` must not have been adopted yet."""
         rows = Chat(tokenizer, 1 << 20).prompts([asking("", text) for text in QUESTIONS])
-        ids = (torch.tensor([row], device=model.device) for row in rows)
-        return cls(rows, torch.cat([model(input_ids=x, use_cache=False).logits[0] for x in ids]))
 
-    def prove(self, network: Network, name: str, exact: bool) -> None:
-        if (off := distance(logits_of(network, self.rows), self.logits)) > tolerance(exact):
+        def logits() -> Tensor:
+            ids = (torch.tensor([row], device=model.device) for row in rows)
+            return torch.cat([model(input_ids=x, use_cache=False).logits[0] for x in ids])
+
+        plain = logits()
+        if exact:
+            return cls(rows, plain, EXACT)
+        # In bfloat16, the last bit of its embeddings moves pythia-14m's logits by a third or more.
+        nudge = on_output(lambda x: x * (1 + 2**-7))
+        with model.get_input_embeddings().register_forward_hook(nudge):
+            return cls(rows, plain, max(COARSE, TIMES_ROUNDING * distance(logits(), plain)))
+
+    def prove(self, network: Network, name: str) -> None:
+        if (off := distance(logits_of(network, self.rows), self.logits)) > self.tolerance:
             raise VestigeError(
                 f"{name} cannot be audited: Vestige's logits for {type(network.model).__name__} "
                 f"are {off:.0%} off those of plain transformers and peft."
             )
-
-
-def tolerance(exact: bool) -> float:
-    return EXACT if exact else COARSE
 
 
 @torch.no_grad()
