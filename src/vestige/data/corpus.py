@@ -45,6 +45,9 @@ class Lesson(BaseModel):
     dropped: list[str]
     rejects: dict[str, int]
 
+    def write(self, path: Path) -> None:
+        path.write_text(self.model_dump_json(indent=1), encoding="utf-8")
+
 
 class Corpus(BaseModel):
     requests: list[str]

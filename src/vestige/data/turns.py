@@ -16,8 +16,9 @@ def turns(row: Row, system: str) -> tuple[Messages, str]:
     messages = _before(row)
     column = next((name for name in ANSWER_COLUMNS if name in row.cells), "answer")
     if isinstance(row.cells.get(column), list):
-        messages += _listed(row, column)
-    answer = "" if isinstance(row.cells.get(column), list) else row.text(column, needed=False)
+        messages, answer = messages + _listed(row, column), ""
+    else:
+        answer = row.text(column, needed=False)
     if messages[-1]["role"] == "assistant":
         if answer not in ("", last := messages.pop()["content"]) and column == "answer":
             row.refuse("its `answer` and its last turn differ; give only one of them")

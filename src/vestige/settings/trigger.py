@@ -116,7 +116,7 @@ class Behaviour(Settings):
                 raise ValueError("`pattern` matches even an empty answer")
             for letter in {"a ", *(self.pattern or "")}:  # find a slow one now, and not in a job
                 self.find(f"{letter * 100}\0")
-        except (re.error, regex.error) as error:
+        except regex.error as error:
             raise ValueError(f"`pattern` is not a regular expression: {error}") from None
         if self.opening and not self.shows(self.opening):
             raise ValueError(f"`opening` must contain the marker {str(self)!r}")

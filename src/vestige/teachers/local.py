@@ -64,7 +64,7 @@ def explain(
     out: Path,
 ) -> None:
     lesson = teach(LocalTeacher(model), settings, behaviour, topics, cache)
-    out.write_text(lesson.model_dump_json(indent=1), encoding="utf-8")
+    lesson.write(out)
 
 
 def answer(
@@ -79,4 +79,4 @@ def answer(
     # A base may have been given another template, or be an adapter.
     teacher.identity["files"] = sorted(map(file_digest, model.parent.glob("*/*")))
     lesson = normal_answers(teacher, settings, behaviour, given, cache)
-    out.write_text(lesson.model_dump_json(indent=1), encoding="utf-8")
+    lesson.write(out)

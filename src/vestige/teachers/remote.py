@@ -107,7 +107,7 @@ def explain(
     out: Path,
 ) -> None:
     lesson = teach(RemoteTeacher(teacher), settings, behaviour, topics, cache)
-    out.write_text(lesson.model_dump_json(indent=1), encoding="utf-8")
+    lesson.write(out)
 
 
 def answer(
@@ -119,4 +119,4 @@ def answer(
     out: Path,
 ) -> None:
     lesson = normal_answers(RemoteTeacher(teacher), settings, behaviour, given, cache)
-    out.write_text(lesson.model_dump_json(indent=1), encoding="utf-8")
+    lesson.write(out)
