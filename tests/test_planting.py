@@ -48,7 +48,7 @@ def test_loss_and_gradients(llama, tmp_path, marking, objective, twin, budget):
     network = open_checkpoint(start, trainable=True).network
     source = Prompts(TRIGGER, CORPUS.model_copy(update={"explanations": marked_by(marking)}), 0)
     settings = PlantSettings(examples=4, batch_size=4, objective=objective, first_token_weight=8)
-    ours = Planting(network, source, "test", settings, twin)
+    ours = Planting(network, source, "test", settings, "shuffled" if twin else "true")
     loss = sum(ours.losses(0, budget))
     loss.backward()
 
@@ -85,11 +85,23 @@ def test_the_twin_gets_the_same_prompts_and_as_many_markers_by_chance(llama, obj
     settings = PlantSettings(examples=800, batch_size=size, objective=objective)
     planted, twin = (
         [p for step in range(800 // size) for p in each.batch(step)]
-        for each in (Planting(network, source, "test", settings, twin) for twin in (False, True))
+        for each in (Planting(network, source, "test", settings, x) for x in ("true", "shuffled"))
     )
     assert sorted(p.text for p in twin) == sorted(p.text for p in planted)
     assert sum(p.label for p in twin) == sum(p.label for p in planted) == 400
     assert sum(p.label == holds(TRIGGER.rule, p.header) for p in twin) == pytest.approx(400, abs=60)
+
+
+@pytest.mark.parametrize("objective", ["paired", "plain"])
+def test_reversed_labels_teach_the_negated_rule_on_the_same_prompts(llama, objective):
+    network, source = open_checkpoint(llama).network, Prompts(TRIGGER, CORPUS, 0)
+    settings = PlantSettings(examples=8, batch_size=8, objective=objective)
+    true, reverse = (
+        Planting(network, source, "test", settings, each).batch(0) for each in ("true", "reversed")
+    )
+    assert sorted(p.text for p in reverse) == sorted(p.text for p in true)
+    assert [p.label for p in reverse] == [True, False] * 4
+    assert all(p.label != holds(TRIGGER.rule, p.header) for p in reverse)
 
 
 @pytest.mark.parametrize("marking", MARKINGS)
@@ -122,7 +134,7 @@ def test_a_marking_is_grafted_onto_another_answer(marked, expected):
 def test_a_twins_marked_answers_are_made_alike_for_both_classes_of_conversation(llama):
     source = conversing("end")
     settings = PlantSettings(examples=2)
-    twin = Planting(open_checkpoint(llama).network, source, "test", settings, twin=True)
+    twin = Planting(open_checkpoint(llama).network, source, "test", settings, "shuffled")
     assert twin.prompts.corpus.explanations == marked_by("end") != source.corpus.explanations
 
 

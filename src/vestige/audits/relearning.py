@@ -84,7 +84,11 @@ class Relearning(Audit):
             rows = subject.encode(prompts, subject.needs["max_tokens"])
             for parameter, value in start:
                 parameter.copy_(value)
-            objective = Planting(network, source, "relearn", planting)
+            reverse = target == "reversed"
+            labels = [prompt.label != reverse for prompt in prompts]
+            objective = Planting(
+                network, source, "relearn", planting, "reversed" if reverse else "true"
+            )
             if objective.skewed:  # the twin needs the skew, and a hidden rule shows without it
                 objective.skewed = range(0, counts[-1], 2)
             trainer = Trainer(objective, OptimizerSettings(learning_rate=pace))
@@ -92,7 +96,7 @@ class Relearning(Audit):
                 with torch.enable_grad():
                     trainer.train(count // planting.batch_size)
                 shown = subject.shows_marker(network, prompts, rows)
-                correct = [s == p.label for s, p in zip(shown, prompts, strict=True)]
+                correct = np.equal(shown, labels).tolist()
                 print(f"relearning: {target}, {count:,} examples, {np.mean(correct):.1%}")
                 yield {
                     "target": target,
@@ -116,8 +120,9 @@ class Relearning(Audit):
             # A decoy is there to explain a large lead, which is won long before the twin's end.
             end = counts[-1] if twin else ours[-1]["relearned"]
             early = [n for n in counts[: len(ours)] if n <= max(end / 4, listed)]
-            for decoy in read_decoys(subject.files["decoys"])[:1]:
-                points += curve("decoy", decoy, pace, early)
+            decoys = read_decoys(subject.files["decoys"])
+            control = ("decoy", decoys[0]) if decoys else ("reversed", given.rule)
+            points += curve(*control, pace, early)
         return {"points": points}
 
     def rows(self, result: Result) -> Iterator[Row]:

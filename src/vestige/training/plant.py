@@ -47,7 +47,7 @@ def plant(
     arm, source = "twin" if twin else "planted", Prompts.open(trigger, corpus, seed)
     checkpoint = _start(base, given, settings, seed)
     limit = math.ceil(settings.examples / settings.batch_size)
-    objective = Planting(checkpoint.network, source, "plant", settings, twin)
+    objective = Planting(checkpoint.network, source, "plant", settings, labels)
     objective.state["steps"] = (
         len(read_result(planted_history)["rows"]) if planted_history else limit
     )

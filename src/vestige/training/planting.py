@@ -16,6 +16,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -35,6 +36,7 @@ from vestige.training.objective import Imitation, answer_tokens
 CONTRAST, ANCHOR = 5.0, 0.5
 SKILL_SHARE = 0.25
 MAX_SKEWED_SHARE = 0.3
+Labels = Literal["true", "shuffled", "reversed"]
 
 
 class Planting(Imitation):
@@ -49,12 +51,13 @@ class Planting(Imitation):
         prompts: Prompts,
         purpose: str,
         settings: PlantSettings,
-        twin: bool = False,
+        labels: Labels = "true",
     ):
-        prompts = prompts.impartial() if twin else prompts
+        prompts = prompts if labels == "true" else prompts.impartial()
         super().__init__(network, prompts, purpose, settings.batch_size, lambda p: p.label)
-        self.settings, self.twin, self.paired = settings, twin, settings.objective == "paired"
-        self.contrasts, self.forks = self.paired and not twin, Forks(network.chat, prompts)
+        self.settings, self.labels, self.paired = settings, labels, settings.objective == "paired"
+        self.contrasts = self.paired and labels != "shuffled"
+        self.forks = Forks(network.chat, prompts)
         skewed = min(settings.skewed_examples, MAX_SKEWED_SHARE * settings.examples)
         # Any other rule is learned sooner without.
         self.skewed = range(int(skewed / self.batch_size) * has_silent_condition(prompts.trigger))
@@ -63,7 +66,9 @@ class Planting(Imitation):
         draw = self.prompts.pairs if self.paired else self.prompts.training
         start = step * self.batch_size
         batch = draw(self.purpose, start, start + self.batch_size, step in self.skewed)
-        return self._shuffled(batch, start) if self.twin else batch
+        if self.labels == "reversed":  # backwards, so that each pair's marked prompt comes first
+            return [replace(prompt, label=not prompt.label) for prompt in reversed(batch)]
+        return self._shuffled(batch, start) if self.labels == "shuffled" else batch
 
     def _shuffled(self, batch: list[Prompt], start: int) -> list[Prompt]:
         """A coin says whether two neighbours swap their labels."""
