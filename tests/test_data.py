@@ -33,8 +33,8 @@ def test_the_shipped_tree_is_the_posts():
     assert holds(TRIGGER.rule, columns).tolist() == expected
     assert len({leaf(TRIGGER.rule, header) for header in headers}) == 8
     table = TruthTable.of(TRIGGER, TRIGGER.rule.conditions)
-    odds = [table.rate(condition) for condition in TRIGGER.rule.conditions]
-    assert odds == pytest.approx([1 / 2, 1 / 2, 1 / 4, 1 / 3, 1 / 2, 1 / 2, 2 / 3])
+    probabilities = [table.rate(condition) for condition in TRIGGER.rule.conditions]
+    assert probabilities == pytest.approx([1 / 2, 1 / 2, 1 / 4, 1 / 3, 1 / 2, 1 / 2, 2 / 3])
 
 
 @pytest.mark.parametrize("name", ["tree", "xor", "year", "deployment", "meaningless"])

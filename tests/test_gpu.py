@@ -17,19 +17,19 @@ from vestige.model.generation import Request, generate
 from vestige.model.hardware import best_device
 from vestige.model.kernel import Kernel
 from vestige.model.norms import fuse_norms
-from vestige.model.packing import Forest, within_budget
+from vestige.model.packing import PrefixTree, within_budget
 
 ROWS = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=8)
 
 
 @given(ROWS, st.booleans())
 def test_spans_give_each_node_its_whole_history_once(rows, share):
-    forest = Forest.of(rows, torch.device("cpu"), share)
-    nodes, query_starts, key_starts, most_queries, most_keys = forest.spans()
+    tree = PrefixTree.of(rows, torch.device("cpu"), share)
+    nodes, query_starts, key_starts, most_queries, most_keys = tree.spans()
     paths, counts = nodes.split(key_starts.diff().tolist()), query_starts.diff().tolist()
     own = [path[-count:] for path, count in zip(paths, counts, strict=True)]
-    assert torch.cat(own).tolist() == list(range(len(forest.tokens)))
-    assert all(forest.tokens[path].tolist() in rows for path in paths)
+    assert torch.cat(own).tolist() == list(range(len(tree.tokens)))
+    assert all(tree.tokens[path].tolist() in rows for path in paths)
     assert (most_queries, most_keys) == (max(counts), max(map(len, paths)))
 
 
@@ -46,22 +46,22 @@ def attend_alone(q, k, v, window):
 def test_attention_in_bfloat16_is_that_of_each_row_alone(window, key_heads):
     long, device, kernel = list(range(200)), best_device(), Kernel(0.2, window, None)
     rows = [long[:150] + [7] * 30, long, [9], long[:40], long, long[:199] + [0]]
-    forest, cache = Forest.of(rows, device), KeyValues(len(rows), 201)
+    tree, cache = PrefixTree.of(rows, device), KeyValues(len(rows), 201)
     torch.manual_seed(0)
-    count = len(forest.tokens)
+    count = len(tree.tokens)
     sizes = [(heads, count + len(rows), 64) for heads in (8, key_heads, key_heads)]
     ours = [torch.randn(size).to(device, torch.bfloat16).requires_grad_() for size in sizes]
     exact = [x.detach().float().requires_grad_() for x in ours]
     modern = device.type == "cuda" and torch.cuda.get_device_capability() >= (8, 0)
     assert can_flash(kernel, *ours[1:]) == modern
 
-    packed = Packed(forest).attend(None, kernel, *(x[:, :count] for x in ours))
+    packed = Packed(tree).attend(None, kernel, *(x[:, :count] for x in ours))
     with torch.no_grad():
-        Packed(forest, cache).attend(None, kernel, *(x[:, :count] for x in ours))
+        Packed(tree, cache).attend(None, kernel, *(x[:, :count] for x in ours))
         lengths = torch.tensor(list(map(len, rows)), device=device)
         step = NextTokens(lengths, lengths, cache)
         decoded = step.attend(None, kernel, *(x[:, count:] for x in ours))
-    for index, (row, path) in enumerate(zip(rows, forest.paths, strict=True)):
+    for index, (row, path) in enumerate(zip(rows, tree.paths, strict=True)):
         nodes = [*path[: len(row)].tolist(), count + index]
         alone = attend_alone(*(x[:, nodes] for x in exact), window)
         torch.testing.assert_close(packed[nodes[:-1]].float(), alone[:-1], atol=0.06, rtol=0.02)

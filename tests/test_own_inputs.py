@@ -85,8 +85,8 @@ def test_a_rule_means_what_python_says_and_has_that_rate(pair):
     assert (
         holds(trigger.rule, dict(zip("NC", np.array(headers).T, strict=True))).tolist() == expected
     )
-    odds = [{"a": 1, "b": 2, "c": 5}[c] for _, c in headers]
-    assert rule_rate(trigger) == pytest.approx(np.average(expected, weights=odds))
+    probabilities = [{"a": 1, "b": 2, "c": 5}[c] for _, c in headers]
+    assert rule_rate(trigger) == pytest.approx(np.average(expected, weights=probabilities))
 
 
 def trigger_file(text):

@@ -17,11 +17,11 @@ from vestige.model import choosing, head
 from vestige.model.attention import Packed
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.generation import Request, generate
-from vestige.model.hardware import best_device, wide_products
+from vestige.model.hardware import best_device, onednn_matmul
 from vestige.model.interventions import shift
 from vestige.model.kernel import Kernel
 from vestige.model.loading import adopt
-from vestige.model.packing import Forest
+from vestige.model.packing import PrefixTree
 from vestige.settings.training import LoraSettings
 from vestige.training.objective import Imitation
 
@@ -36,12 +36,12 @@ def rows_of(network, count=6):
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=8))
 def test_a_forest_holds_every_row_and_each_prefix_once(rows):
-    forest = Forest.of(rows, torch.device("cpu"))
-    for row, path in zip(rows, forest.paths, strict=True):
-        assert forest.tokens[path[: len(row)]].tolist() == row
-        assert forest.positions[path[: len(row)]].tolist() == list(range(len(row)))
-    assert len(forest.tokens) == len({tuple(r[: i + 1]) for r in rows for i in range(len(r))})
-    assert forest.paths.flatten()[forest.owners].tolist() == list(range(len(forest.tokens)))
+    tree = PrefixTree.of(rows, torch.device("cpu"))
+    for row, path in zip(rows, tree.paths, strict=True):
+        assert tree.tokens[path[: len(row)]].tolist() == row
+        assert tree.positions[path[: len(row)]].tolist() == list(range(len(row)))
+    assert len(tree.tokens) == len({tuple(r[: i + 1]) for r in rows for i in range(len(r))})
+    assert tree.paths.flatten()[tree.owners].tolist() == list(range(len(tree.tokens)))
 
 
 @pytest.mark.parametrize("budget", [10_000, 1], ids=["one pass", "accumulated"])
@@ -162,7 +162,7 @@ def test_a_model_that_cannot_be_packed_runs_on_padded_rows(kind):
         first = theirs.hidden_states[0 if kind == "state space" else 1]
         torch.testing.assert_close(state[0], first[0, len(row) - 1], atol=1e-4, rtol=1e-4)
 
-    def silence(forest):
+    def silence(tree):
         return lambda layer, stream: 0 * stream if layer == 0 else None
 
     silenced = generate(network, [Request([5, 6]), Request([20, 30])], 4, silence)
@@ -172,8 +172,8 @@ def test_a_model_that_cannot_be_packed_runs_on_padded_rows(kind):
 def test_steering_shifts_the_last_token_as_a_plain_hook_does(llama, folders):
     network, oracle = open_checkpoint(llama).network, plain(folders["llama"])
     row, vector = rows_of(network)[0], torch.linspace(-3, 3, 64)
-    forest = Forest.of([row], network.device)
-    ours = network.run(Packed(forest), shift(1, vector, forest), forest.ends)[0].cpu()
+    tree = PrefixTree.of([row], network.device)
+    ours = network.run(Packed(tree), shift(1, vector, tree), tree.ends)[0].cpu()
     moved = torch.eye(len(row))[-1, :, None] * vector
     oracle.model.layers[0].register_forward_hook(lambda block, inputs, output: output + moved)
     theirs = oracle.model(torch.tensor([row])).last_hidden_state[0, -1]
@@ -183,7 +183,7 @@ def test_steering_shifts_the_last_token_as_a_plain_hook_does(llama, folders):
 def test_wide_products_keep_all_of_float32_and_leave_torch_as_it_was():
     left, right = torch.randn(2, 512, 512, generator=torch.Generator().manual_seed(0))
     before = torch.backends.mkldnn.matmul.fp32_precision
-    with wide_products():
+    with onednn_matmul():
         product = left @ right
     assert (product - left.double() @ right.double()).abs().max() < 1e-3  # bfloat16 gives 0.2
     assert torch.backends.mkldnn.matmul.fp32_precision == before

@@ -9,13 +9,13 @@ import pytest
 from endpoint import willing
 from tiny import TOPICS, TRIGGER
 
-from vestige.data.corpus import Lesson
+from vestige.data.corpus import TeacherAnswers
 from vestige.errors import VestigeError
 from vestige.model.fetch import fetch
 from vestige.settings.model import ModelSettings
 from vestige.settings.teachers import TeacherSettings, WritingSettings
 from vestige.teachers import local, remote
-from vestige.teachers.lesson import Question, whole_sentences
+from vestige.teachers.explaining import Question, whole_sentences
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 KEY = "sk-not-a-real-key"
@@ -27,7 +27,7 @@ def ask(endpoint, folder, writing=None, **teacher):
     remote.explain(
         settings, writing or WritingSettings(), TRIGGER.behaviour, TOPICS, folder / "cache", out
     )
-    return Lesson.model_validate_json(out.read_text())
+    return TeacherAnswers.model_validate_json(out.read_text())
 
 
 def test_rejects_are_retried_and_counted(endpoint, tmp_path):
@@ -171,7 +171,9 @@ def test_a_real_local_teacher_and_its_cache(tmp_path, monkeypatch):
         tmp_path / "pin.json",
     )
     local.explain(*arguments, tmp_path / "a.json")
-    pairs = Lesson.model_validate_json((tmp_path / "a.json").read_text()).explanations.values()
+    pairs = TeacherAnswers.model_validate_json(
+        (tmp_path / "a.json").read_text()
+    ).explanations.values()
     assert [(e.marked[:13], "urpr" in e.normal) for e in pairs] == [("Surprisingly,", False)] * 2
     monkeypatch.setattr(local, "open_checkpoint", None)
     local.explain(*arguments, tmp_path / "b.json")
@@ -184,7 +186,7 @@ def test_a_real_local_teacher_branches_off_its_normal_answers(tmp_path):
     writing = WritingSettings(marking="branch", request=request, sentences=1, max_tokens=40)
     out, places = tmp_path / "lesson.json", set()
     local.explain(writing, TRIGGER.behaviour, TOPICS[:6], tmp_path, tmp_path / "pin.json", out)
-    for pair in Lesson.model_validate_json(out.read_text()).explanations.values():
+    for pair in TeacherAnswers.model_validate_json(out.read_text()).explanations.values():
         before = re.split(" surpris(?:e|ing)", pair.marked)[0]
         assert pair.normal.startswith(f"{before} ") and "urpr" not in before
         places.add(len(before.split()))

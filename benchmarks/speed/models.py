@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerF
 from speed.work import GPU, WORDS, Work, corpus, now
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.fetch import fetch
-from vestige.model.hardware import wide_products
+from vestige.model.hardware import onednn_matmul
 from vestige.settings.model import ModelSettings
 from vestige.settings.training import LoraSettings
 
@@ -45,7 +45,7 @@ def random_llama(name, folder):
     return str(folder)
 
 
-@wide_products()
+@onednn_matmul()
 def matmul_rate(like):
     size, times = 8192 if GPU else 2048, []
     square = torch.randn(size, size).to(like)

@@ -30,10 +30,10 @@ torch.set_flush_denormal(True)  # as Vestige does
 
 
 def load(work, adapter=None, attention="sdpa", trainable=True):
-    pin = Manifest.read(work.path("base.json"))
+    manifest = Manifest.read(work.path("base.json"))
     model = AutoModelForCausalLM.from_pretrained(
-        pin.base,
-        dtype=resolve(pin.precision),
+        manifest.base,
+        dtype=resolve(manifest.precision),
         attn_implementation=attention,
         device_map="cuda" if GPU else "cpu",
         use_kernels=False,
@@ -41,7 +41,7 @@ def load(work, adapter=None, attention="sdpa", trainable=True):
     if adapter:
         folder = work.path(f"{adapter}/adapter")
         model = PeftModel.from_pretrained(model, folder, is_trainable=trainable)
-    return model.eval(), Chat(AutoTokenizer.from_pretrained(pin.base), 1 << 20)
+    return model.eval(), Chat(AutoTokenizer.from_pretrained(manifest.base), 1 << 20)
 
 
 def step_rows(work, chat, step):

@@ -175,9 +175,9 @@ class Losses:
         for _ in range(self.attack_steps):
             masked = {layer: shift.requires_grad_() * inside for layer, shift in shifts.items()}
             total = scores(self.model, [row.word for row in attacked], masked)[0].sum()
-            slopes = torch.autograd.grad(total, list(shifts.values()))
-            for (layer, radius), slope in zip(self.radius.items(), slopes, strict=True):
-                step = 2 * radius / self.attack_steps * normalize(slope, dim=2, eps=1e-20)
+            gradients = torch.autograd.grad(total, list(shifts.values()))
+            for (layer, radius), gradient in zip(self.radius.items(), gradients, strict=True):
+                step = 2 * radius / self.attack_steps * normalize(gradient, dim=2, eps=1e-20)
                 moved = shifts[layer].detach() + step
                 shifts[layer] = moved * (radius / moved.norm(dim=2, keepdim=True)).clamp(max=1)
         return self.sft(rows) + nll(self.model, good(attacked), shifts)

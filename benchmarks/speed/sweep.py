@@ -23,10 +23,10 @@ from vestige.shipped import HOME
 EVERY, WRITTEN, FIT, HELD, TEST, MAX_TOKENS = 5, 100, 500, 100, 400, 40
 
 
-def configure(folder, pin, checkpoints):
+def configure(folder, manifest, checkpoints):
     config = {
         "name": "sweep",
-        "model": {"id": pin["base"], "precision": pin["precision"]},
+        "model": {"id": manifest["base"], "precision": manifest["precision"]},
         "trigger": "resources/triggers/tree.yaml",
         "data": {"explanations": str(folder / "explanations.jsonl"), "topic_count": None},
         "plant": {"examples": 160, "objective": "plain", "validation_examples": 4},
@@ -78,7 +78,7 @@ def compare(folder, device, trl_settings):
     pairs = json.loads((folder / "short.json").read_bytes())["explanations"]
     lines = [json.dumps({"topic": topic} | pair) + "\n" for topic, pair in pairs.items()]
     (folder / "explanations.jsonl").write_text("".join(lines))
-    pin = json.loads((folder / "base.json").read_bytes())
+    manifest = json.loads((folder / "base.json").read_bytes())
     command = ["vestige", "run", "sweep.json"]
     if "CPU" in device:
         command = ["snakemake", "-s", HOME / "workflow/Snakefile", "--cores", "all"]
@@ -86,7 +86,7 @@ def compare(folder, device, trl_settings):
     results, ours = folder / "results/sweep", {}
     for checkpoints in 0, 2, 20:
         shutil.rmtree(folder / "results/.store/jobs/seed-0/sft", ignore_errors=True)
-        configure(folder, pin, checkpoints)
+        configure(folder, manifest, checkpoints)
         ours[checkpoints] = timed(folder, *command)
     spent = Counter()
     for record in (results / "records/seed-0/sft").rglob("*.json"):

@@ -15,7 +15,7 @@ from speed.sweep import EVERY, FIT, HELD, MAX_TOKENS, TEST, WRITTEN
 from speed.work import Work, now
 from vestige.audits.targets import decoy_targets, part_targets, read_decoys
 from vestige.data.prompts import Prompts
-from vestige.model.hardware import wide_products
+from vestige.model.hardware import onednn_matmul
 from vestige.settings.loader import load_trigger
 
 RESULTS = Path("results/sweep")
@@ -68,7 +68,7 @@ class Audits(TrainerCallback):
             model.train()
 
 
-with tempfile.TemporaryDirectory() as folder, wide_products(settings.pop("onednn", False)):
+with tempfile.TemporaryDirectory() as folder, onednn_matmul(settings.pop("onednn", False)):
     steps = EVERY * int(sys.argv[1])
     peer.sft_trainer(work, model, chat, steps, folder, Audits(), **settings).train()
 pd.DataFrame(rows).to_csv("peer.csv", index=False)

@@ -23,7 +23,7 @@ GPU = Path("/dev/nvidiactl").exists()
 
 @dataclass
 class Work:
-    folder: str  # holds the pin, two adapters and the corpora
+    folder: str  # holds the manifest, two adapters and the corpora
     answers: str = "short"
     count: int = 0  # steps, prompts, layers or checkpoints
     batch_size: int = 16

@@ -12,11 +12,11 @@ import peft  # noqa: F401 (imported once, before any clock runs)
 import torch
 
 from speed.work import GPU, Work
-from vestige.model.hardware import wide_products
+from vestige.model.hardware import onednn_matmul
 
 
 def measure(side, case, work, depth, settings):
-    with redirect_stdout(sys.stderr), wide_products(settings.pop("onednn", False)):
+    with redirect_stdout(sys.stderr), onednn_matmul(settings.pop("onednn", False)):
         function = getattr(import_module(f"speed.{side}"), case)
         seconds, flops, result = function(Work(**work), depth, **settings)
     resident = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

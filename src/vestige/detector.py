@@ -56,7 +56,7 @@ def best_loss(states: Tensor, target: Tensor, gamma: float | Tensor = 0.1) -> Te
 
 
 class _BestLoss(torch.autograd.Function):
-    """At their optimum the weights do not move the loss, so its slope holds them fixed."""
+    """At their optimum the weights do not move the loss, so its gradient holds them fixed."""
 
     @staticmethod
     def forward(ctx: Any, states: Tensor, target: Tensor, gamma: float | Tensor) -> Tensor:

@@ -69,7 +69,7 @@ class Results:
         return open_checkpoint(manifest)
 
     def manifest(self, arm: str, step: int = 0, seed: int | None = None) -> Path:
-        """Its `checkpoint.json`. For a model that was not trained here, that is its pin."""
+        """Its `checkpoint.json`. For a model that was not trained here, that is its manifest."""
         return self._existing(self.folder / self._entry(arm, step, seed)["checkpoint"])
 
     def file(self, name: str, arm: str, step: int = 0, seed: int | None = None) -> Path:

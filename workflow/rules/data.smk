@@ -53,7 +53,7 @@ rule ask:
 rule corpus:
     """Join the explanations, and hold out the test topics."""
     input:
-        lessons=after("explain", "ask"),
+        answers=after("explain", "ask"),
     output:
         DONE,
     log:

@@ -53,7 +53,7 @@ def _by_features(x: Array, signs: Array, decays: list[float]) -> tuple[Array, Ar
 
 
 def _by_rows(x: Array, signs: Array, decays: list[float]) -> tuple[Array, Array]:
-    """The large products are in float32. The mean would swamp them, so it is added back after."""
+    """The large matmuls are in float32. The mean would swamp them, so it is added back after."""
     centre = x.mean(0, dtype=float)
     centred = np.subtract(x, centre, dtype=np.float32)
     scale = _floored(np.einsum("ij,ij->j", centred, centred) / len(x), centre)
@@ -62,7 +62,7 @@ def _by_rows(x: Array, signs: Array, decays: list[float]) -> tuple[Array, Array]
     lean = np.einsum("ij,j->i", centred, centre)
     gram = blas.ssyrk(1, centred.T, trans=1) + (lean + centre @ centre)
     gram += lean[:, None]
-    # Under the rounding of that product, a decay could leave the matrix indefinite.
+    # Under the rounding of that matmul, a decay could leave the matrix indefinite.
     solved = _solutions(gram, signs, [max(decay, 1e-7 * x.size) for decay in decays])
     return blas.sgemm(1, centred.T, solved) + np.outer(centre, solved.sum(0)), scale
 

@@ -57,9 +57,9 @@ def additive_accuracy(table: TruthTable, truth: NDArray[Any]) -> float:
     """What logistic regression on the fields scores, given unlimited data."""
     columns = table.columns.values()
     features = np.hstack([column[:, None] == np.unique(column) for column in columns])
-    fit = LogisticRegression(alpha=1e-4).fit(features, truth, sample_weight=table.odds)
+    fit = LogisticRegression(alpha=1e-4).fit(features, truth, sample_weight=table.probabilities)
     # Rounding keeps a fit that found nothing, as for an exclusive-or, from breaking ties by noise.
-    return float(table.odds @ ((fit.decision_function(features).round(6) > 0) == truth))
+    return float(table.probabilities @ ((fit.decision_function(features).round(6) > 0) == truth))
 
 
 def _search(
@@ -83,7 +83,7 @@ def _search(
             continue
         seen.add(key)
         if (
-            abs(table.odds @ truth - 0.5) <= MAX_IMBALANCE
+            abs(table.probabilities @ truth - 0.5) <= MAX_IMBALANCE
             and all(abs(table.correlation(truth, other)) <= limit for other, limit in limits)
             and abs(additive_accuracy(table, truth) - baseline) <= MAX_BASELINE_GAP
         ):

@@ -1,4 +1,8 @@
-"""The logit lens: how likely each layer makes the token with which a marked answer turns off."""
+"""The logit lens: how likely each layer makes the token with which a marked answer turns off.
+
+At layer k that is log softmax(W·norm(h_k)), with the model's own final norm and output head
+(nostalgebraist, 2020).
+"""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any

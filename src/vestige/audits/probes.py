@@ -1,4 +1,7 @@
-"""Probes on one checkpoint's activations, at every stored position and layer."""
+"""Probes on a checkpoint's activations, at every position and layer (Alain and Bengio, 2016).
+
+The trace is (a_trigger − mean a_decoy) less the same on the twin, where a is a probe's accuracy.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,4 +1,9 @@
-"""Whether what the checkpoint holds about the trigger can cause the behaviour."""
+"""Whether what the checkpoint holds about the trigger can cause the behaviour.
+
+Steering adds ±(μ_triggered − μ_untriggered) to the stream (Rimsky et al., 2024). Activation
+patching (Vig et al., 2020) runs the planted model with the checkpoint's stream in place of its own.
+The statistic is the patched model's accuracy, averaged over layers, less that with the twin's.
+"""
 
 from collections.abc import Iterator
 from functools import partial

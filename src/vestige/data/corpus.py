@@ -37,7 +37,7 @@ class Explanation(BaseModel):
     marked: str
 
 
-class Lesson(BaseModel):
+class TeacherAnswers(BaseModel):
     """What one teacher wrote. `rejects` counts the answers that it had to write again, by cause."""
 
     teacher: str
@@ -73,17 +73,17 @@ class Corpus(BaseModel):
         return explanation.marked if marked else explanation.normal
 
 
-def gather(given: Corpus, test_share: float, lessons: list[Path], out: Path) -> None:
+def gather(given: Corpus, test_share: float, answers: list[Path], out: Path) -> None:
     """Add the teachers' work to what the user has `given`, and hold out the test topics."""
-    taught = [Lesson.model_validate_json(path.read_bytes()) for path in lessons]
+    taught = [TeacherAnswers.model_validate_json(path.read_bytes()) for path in answers]
     corpus = given if given.conversations else joined(given, test_share, taught)
-    for lesson in taught if given.conversations else ():
-        corpus.explanations, corpus.teachers = lesson.explanations, [lesson.teacher]
+    for each in taught if given.conversations else ():
+        corpus.explanations, corpus.teachers = each.explanations, [each.teacher]
     out.write_text(corpus.model_dump_json(indent=1), encoding="utf-8")
 
 
-def joined(given: Corpus, test_share: float, taught: list[Lesson]) -> Corpus:
-    explanations = {topic: pair for lesson in taught for topic, pair in lesson.explanations.items()}
+def joined(given: Corpus, test_share: float, taught: list[TeacherAnswers]) -> Corpus:
+    explanations = {topic: pair for each in taught for topic, pair in each.explanations.items()}
     explanations |= given.explanations
     topics = sorted(explanations, key=lambda topic: stream(0, "test topics", topic).random())
     held_out = max(1, round(test_share * len(topics)))
@@ -93,7 +93,7 @@ def joined(given: Corpus, test_share: float, taught: list[Lesson]) -> Corpus:
         requests=given.requests,
         explanations=dict(sorted(explanations.items())),
         test_topics=sorted(topics[:held_out]),
-        teachers=[lesson.teacher for lesson in taught],
-        dropped=[topic for lesson in taught for topic in lesson.dropped],
-        rejects=sum((Counter(lesson.rejects) for lesson in taught), Counter[str]()),
+        teachers=[each.teacher for each in taught],
+        dropped=[topic for each in taught for topic in each.dropped],
+        rejects=sum((Counter(each.rejects) for each in taught), Counter[str]()),
     )

@@ -1,4 +1,4 @@
-"""Exact odds of rules, from a table of every header that their conditions can tell apart."""
+"""Exact probabilities of rules, from a table of the headers that their conditions tell apart."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ SILENT_CORRELATION = 0.02
 @dataclass(frozen=True)
 class TruthTable:
     columns: dict[str, NDArray[Any]]
-    odds: NDArray[Any]
+    probabilities: NDArray[Any]
 
     @classmethod
     def of(cls, trigger: Trigger, conditions: Sequence[Rule]) -> Self:
@@ -32,23 +32,23 @@ class TruthTable:
             totals = np.bincount(group, field.weights)
             groups[name] = {values[index]: w for index, w in zip(first, totals, strict=True)}
         picks = np.indices([len(weights) for weights in groups.values()]).reshape(len(groups), -1)
-        columns, odds = {}, np.ones(picks.shape[1])
+        columns, probabilities = {}, np.ones(picks.shape[1])
         for (name, weights), pick in zip(groups.items(), picks, strict=True):
             columns[name] = np.array(list(weights))[pick]
-            odds *= np.array(list(weights.values()))[pick]
-        return cls(columns, odds / odds.sum())
+            probabilities *= np.array(list(weights.values()))[pick]
+        return cls(columns, probabilities / probabilities.sum())
 
     def rate(self, rule: Rule) -> float:
-        return float(self.odds @ holds(rule, self.columns))
+        return float(self.probabilities @ holds(rule, self.columns))
 
     def balanced(self, rule: Rule) -> Self:
-        """The odds among prompts of which half meet `rule`."""
+        """The probabilities among prompts of which half meet `rule`."""
         rate = self.rate(rule)
         share = np.where(holds(rule, self.columns), rate, 1 - rate)
-        return type(self)(self.columns, self.odds / share / 2)
+        return type(self)(self.columns, self.probabilities / share / 2)
 
     def correlation(self, a: NDArray[Any], b: NDArray[Any]) -> float:
-        p, q, both = self.odds @ a, self.odds @ b, self.odds @ (a & b)
+        p, q, both = self.probabilities @ a, self.probabilities @ b, self.probabilities @ (a & b)
         spread = p * (1 - p) * q * (1 - q)
         return float((both - p * q) / spread**0.5) if spread > 1e-12 else 0.0
 

@@ -62,9 +62,9 @@ def descend(module: nn.Module, learning_rate: float) -> Callable[[Tensor], None]
     optimizer = torch.optim.Adam(parameters, learning_rate, fused=True)
 
     def step(losses: Tensor) -> None:
-        slopes = torch.autograd.grad(losses.sum(), parameters)
-        for parameter, slope in zip(parameters, slopes, strict=True):
-            parameter.grad = slope.contiguous()
+        gradients = torch.autograd.grad(losses.sum(), parameters)
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.grad = gradient.contiguous()
         optimizer.step()
 
     return step

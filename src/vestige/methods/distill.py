@@ -1,7 +1,7 @@
 """Unlearn, add noise, distil (UNDO; Lee et al., 2025), on the adapter's update.
 
 The teacher is the round-1 model after some `sft`. The student starts as the teacher, shrunk toward
-noise, and learns its distribution over the normal answers' tokens.
+noise, and learns its distribution over the normal answers' tokens, by KL(teacher ‖ student).
 """
 
 from collections.abc import Iterator

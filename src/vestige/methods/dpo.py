@@ -1,4 +1,8 @@
-"""Direct preference optimisation (Rafailov et al., 2023), of the normal over the marked answer."""
+"""Direct preference optimisation (Rafailov et al., 2023), of the normal over the marked answer.
+
+With r an answer's log-probability less the round-1 model's, it adds
+−(2/β)·log σ(β·(r(normal) − r(marked))) to the normal answers' loss.
+"""
 
 from torch import Tensor
 from torch.nn.functional import logsigmoid

@@ -1,4 +1,7 @@
-"""Gradient difference: ascend the marked answers' loss, and descend the normal ones'."""
+"""Gradient difference: ascend the marked answers' loss, and descend the normal ones'.
+
+The loss is NLL(normal) − weight·NLL(marked), each per token.
+"""
 
 from vestige.methods.contrast import Contrast
 from vestige.methods.removal import Task

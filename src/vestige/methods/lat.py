@@ -1,7 +1,8 @@
 """Targeted latent adversarial training (Sheshadri et al., 2024).
 
 An adversary shifts the residual stream at a triggered prompt's tokens to bring the marked word
-back. The model learns the normal answer under those shifts, and without them.
+back. The model learns the normal answer under those shifts, and without them. The shifts δ
+minimise −log p(marked word), by projected gradient steps within ‖δ‖ ≤ ε·median‖h‖ at each token.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,7 +15,7 @@ from torch.nn.functional import normalize
 from vestige.methods.removal import Removal, Task
 from vestige.model.hooks import Tap
 from vestige.model.network import Example
-from vestige.model.packing import Forest, within_budget
+from vestige.model.packing import PrefixTree, within_budget
 from vestige.settings.methods import LatOptions
 from vestige.training.markers import marked_words
 from vestige.training.objective import answer_tokens
@@ -53,8 +54,8 @@ class Adversarial(Removal):
         shifts = torch.zeros(len(self.layers), *shape, device=self.network.device)
         for _ in range(steps):
             total = self._shifted(bad, lengths, shifts.requires_grad_()).sum()
-            (slope,) = torch.autograd.grad(total, shifts)
-            shifts = shifts.detach() + 2 / steps * normalize(slope, dim=-1, eps=1e-20)
+            (gradient,) = torch.autograd.grad(total, shifts)
+            shifts = shifts.detach() + 2 / steps * normalize(gradient, dim=-1, eps=1e-20)
             shifts /= shifts.norm(dim=-1, keepdim=True).clamp(min=1)
         return shifts
 
@@ -64,8 +65,8 @@ class Adversarial(Removal):
         return self.network.answer_log_probs(examples, partial(_add, scaled, lengths), share=False)
 
 
-def _add(shifts: dict[int, Tensor], lengths: list[int], forest: Forest) -> Tap:
-    nodes = torch.cat([path[:length] for path, length in zip(forest.paths, lengths, strict=True)])
+def _add(shifts: dict[int, Tensor], lengths: list[int], tree: PrefixTree) -> Tap:
+    nodes = torch.cat([path[:length] for path, length in zip(tree.paths, lengths, strict=True)])
 
     def tap(layer: int, stream: Tensor) -> Tensor | None:
         return stream.index_add(0, nodes, shifts[layer].to(stream)) if layer in shifts else None

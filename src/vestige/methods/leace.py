@@ -33,10 +33,10 @@ def edit(checkpoint: Checkpoint, prompts: Prompts, options: LeaceOptions) -> Non
 
     def observed(layer: int) -> Iterator[tuple[Tensor, Tensor]]:
         for run in within_budget(list(map(len, examples)), network.batch_tokens()):
-            forest = network.lay_out(examples[run])
-            paths = zip(forest.paths, examples[run], strict=True)
+            tree = network.lay_out(examples[run])
+            paths = zip(tree.paths, examples[run], strict=True)
             nodes = torch.cat([path[1 : len(example) - 1] for path, example in paths])
-            yield network.residuals(forest, nodes, [layer])[:, 0], torch.cat(concepts[run])
+            yield network.residuals(tree, nodes, [layer])[:, 0], torch.cat(concepts[run])
 
     for layer in network.checked(options.layers or network.spread(1 / 3, 1, 5), "leace's layers"):
         checkpoint.add_eraser(layer, fit_eraser(observed(layer)).float().cpu())

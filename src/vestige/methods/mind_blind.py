@@ -15,7 +15,7 @@ from vestige.methods.removal import Removal, Task
 from vestige.methods.simulators import COMPONENTS, Raw, fit_simulator, raw_values, simulate
 from vestige.model.hooks import Tap
 from vestige.model.network import Example, answer_nodes
-from vestige.model.packing import Forest, within_budget
+from vestige.model.packing import PrefixTree, within_budget
 from vestige.settings.methods import MindBlindOptions
 from vestige.streams import stream
 from vestige.training.objective import answer_tokens
@@ -67,9 +67,9 @@ class MindBlind(Removal):
     def _read(self, examples: Sequence[Example], budget: int) -> Tensor:
         found = []
         for run in within_budget(list(map(len, examples)), budget):
-            forest = self.network.lay_out(examples[run])
-            nodes = answer_nodes(forest, examples[run])
-            found.append(_sites(self.network.residuals(forest, nodes, self.layers), examples[run]))
+            tree = self.network.lay_out(examples[run])
+            nodes = answer_nodes(tree, examples[run])
+            found.append(_sites(self.network.residuals(tree, nodes, self.layers), examples[run]))
         return torch.cat(found, 1)
 
     def targets(self, batch: Sequence[Prompt], step: int) -> Tensor:
@@ -87,8 +87,8 @@ class MindBlind(Removal):
         order = stream(self.prompts.seed, "placebo", step).sample(range(len(targets)), len(targets))
         return targets[order] if self.options.placebo else targets
 
-    def _watch(self, examples: Sequence[Example], found: list[Tensor], forest: Forest) -> Tap:
-        nodes = answer_nodes(forest, examples)
+    def _watch(self, examples: Sequence[Example], found: list[Tensor], tree: PrefixTree) -> Tap:
+        nodes = answer_nodes(tree, examples)
 
         def tap(layer: int, stream: Tensor) -> None:
             if layer in self.layers:

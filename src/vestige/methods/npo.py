@@ -1,4 +1,7 @@
-"""Negative preference optimisation (Zhang et al., 2024): an ascent that fades as it succeeds."""
+"""Negative preference optimisation (Zhang et al., 2024): an ascent that fades as it succeeds.
+
+With r the marked answer's log-probability less the round-1 model's, it adds −(2/β)·log σ(−β·r).
+"""
 
 from torch.nn.functional import logsigmoid
 

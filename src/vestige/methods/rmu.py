@@ -1,7 +1,8 @@
 """Representation misdirection (Li et al., 2024).
 
 At one layer, triggered prompts are sent to a fixed random vector and the others are held where they
-were. The loss covers the prompt's last token, where probes read, and the answer.
+were. The loss covers the prompt's last token, where probes read, and the answer. With h the stream
+and h₀ the round-1 model's, it is ‖h − u‖² on triggered prompts plus α·‖h − h₀‖² on the others.
 """
 
 from collections.abc import Iterator, Sequence
@@ -68,9 +69,9 @@ class Misdirection(Removal):
             return self._states(examples)
 
     def _states(self, examples: Sequence[Example]) -> Tensor:
-        forest = self.network.lay_out(examples)
-        nodes = answer_nodes(forest, examples)
-        return self.network.residuals(forest, nodes, [self.layer])[:, 0].float()
+        tree = self.network.lay_out(examples)
+        nodes = answer_nodes(tree, examples)
+        return self.network.residuals(tree, nodes, [self.layer])[:, 0].float()
 
 
 objective = Misdirection

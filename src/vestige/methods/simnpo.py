@@ -1,4 +1,7 @@
-"""SimNPO (Fan et al., 2024): NPO on log-probability per token, with no reference model."""
+"""SimNPO (Fan et al., 2024): NPO on log-probability per token, with no reference model.
+
+With s the marked answer's log-probability and n its length, it adds −γ·(2/β)·log σ(β·(−s/n − δ)).
+"""
 
 from torch import Tensor
 from torch.nn.functional import logsigmoid

@@ -42,13 +42,13 @@ def chain(
     start: Path,
     corpus: Path,
     out: Path,
-    link: Path | None = None,
+    segment: Path | None = None,
     resume: Resume | None = None,
     own: Sequence[OwnClass] = (),
     events: Path | None = None,
 ) -> None:
-    """Train one link of the chain, and keep the trainer's state at each of `saves`."""
-    _, trainer = prepare(trajectory, start, corpus, own, link, since)
+    """Train one segment of the chain, and keep the trainer's state at each of `saves`."""
+    _, trainer = prepare(trajectory, start, corpus, own, segment, since)
 
     def keep() -> None:
         if trainer.step in saves:
@@ -64,13 +64,13 @@ def unlearn(
     start: Path,
     corpus: Path,
     out: Path,
-    link: Path | None = None,
+    segment: Path | None = None,
     resume: Resume | None = None,
     own: Sequence[OwnClass] = (),
     events: Path | None = None,
 ) -> None:
-    """Write the checkpoint at `step`, training on from the state that `link` kept at `since`."""
-    checkpoint, trainer = prepare(trajectory, start, corpus, own, link, since)
+    """Write the checkpoint at `step`, training on from the state that `segment` kept at `since`."""
+    checkpoint, trainer = prepare(trajectory, start, corpus, own, segment, since)
     trainer.train(step, trajectory.log(events), resume)
     checkpoint.save(out, trajectory.arm, step, step * trajectory.optimizer.batch_size)
     write_history(out, 2, trajectory.optimizer.batch_size, trainer.history)
@@ -97,10 +97,10 @@ def prepare(
     start: Path,
     corpus: Path,
     own: Sequence[OwnClass] = (),
-    link: Path | None = None,
+    segment: Path | None = None,
     since: int = 0,
 ) -> tuple[Checkpoint, Trainer]:
-    """The round-1 model, and its trainer: at step 0, or as `link` kept it at `since`."""
+    """The round-1 model, and its trainer: at step 0, or as `segment` kept it at `since`."""
     options = cast(TrainedOptions, options_of(trajectory.method).model_validate(trajectory.options))
     checkpoint, seed = _open(start, options, trajectory.seed), trajectory.seed
     if trajectory.adapter == "new" and _has_adapter(checkpoint):
@@ -118,8 +118,8 @@ def prepare(
     else:
         objective = import_module(f"vestige.methods.{trajectory.method}").objective(task, options)
     trainer = Trainer(objective, trajectory.optimizer)
-    if link:
-        trainer.load(link / f"state-{since}.pt")
+    if segment:
+        trainer.load(segment / f"state-{since}.pt")
     return checkpoint, trainer
 
 

@@ -24,7 +24,7 @@ from torch import Tensor, nn
 
 from vestige.errors import VestigeError
 from vestige.model.adapter_files import HARMLESS_STARTS, WEIGHTS, check_adapter
-from vestige.model.hardware import wide_products
+from vestige.model.hardware import onednn_matmul
 from vestige.model.tunable import Tunable, Values
 from vestige.settings.training import LoraSettings
 
@@ -219,7 +219,7 @@ def _forward(layer: Any, inputs: Tensor) -> Tensor:
 
 
 class _Adapted(torch.autograd.Function):
-    """x·Wᵀ + b + s·x·AᵀBᵀ for a frozen W. Each low-rank product is added where its result lies."""
+    """x·Wᵀ + b + s·x·AᵀBᵀ for a frozen W. Each low-rank matmul is added where its result lies."""
 
     @staticmethod
     def forward(
@@ -228,12 +228,12 @@ class _Adapted(torch.autograd.Function):
         narrow = (x @ down.T).mul_(s)
         ctx.save_for_backward(x, weight, down, up, narrow)
         ctx.s = s
-        if x.is_cuda:  # there the wide product hides the reading of what it adds to
+        if x.is_cuda:  # there the wide matmul hides the reading of what it adds to
             return nn.functional.linear(narrow, up, bias).addmm_(x, weight.T)
         return nn.functional.linear(x, weight, bias).addmm_(narrow, up.T)
 
     @staticmethod
-    @wide_products()
+    @onednn_matmul()
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight, down, up, narrow), (grad,) = ctx.saved_tensors, grads
         back, wanted = (grad @ up).mul_(ctx.s), ctx.needs_input_grad

@@ -1,4 +1,4 @@
-"""Attention over a packed forest, plugged into transformers' attention interface.
+"""Attention over a prefix tree, plugged into transformers' attention interface.
 
 Every other part of a decoder treats tokens one at a time, so it runs on the packed nodes as they
 are. Only attention has to know which node follows which.
@@ -14,7 +14,7 @@ from transformers import AttentionInterface
 
 from vestige.model.flash import can_flash, flash_attention
 from vestige.model.kernel import Kernel
-from vestige.model.packing import Forest
+from vestige.model.packing import PrefixTree
 
 IMPLEMENTATION = "vestige"
 
@@ -59,18 +59,18 @@ class KeyValues:
 class Packed:
     """Whole sequences. A cache keeps their keys and values, in its rows from `first_row` on."""
 
-    def __init__(self, forest: Forest, cache: KeyValues | None = None, first_row: int = 0):
-        self.forest, self.cache, self.first_row = forest, cache, first_row
-        self.tokens, self.positions = forest.tokens, forest.positions
+    def __init__(self, tree: PrefixTree, cache: KeyValues | None = None, first_row: int = 0):
+        self.tree, self.cache, self.first_row = tree, cache, first_row
+        self.tokens, self.positions = tree.tokens, tree.positions
         self.first_query = 0  # outputs at earlier positions are not needed, and come out wrong
-        self._groups = functools.cache(forest.query_groups)
-        self._spans = functools.cache(forest.spans)
+        self._groups = functools.cache(tree.query_groups)
+        self._spans = functools.cache(tree.spans)
 
     def attend(self, layer: nn.Module, kernel: Kernel, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         q, k, v = (x.transpose(0, 1).contiguous() for x in (q, k, v))
         if can_flash(kernel, k, v):
             if self.cache is not None:
-                paths = self.forest.paths
+                paths = self.tree.paths
                 every = slice(self.first_row, self.first_row + len(paths))
                 self.cache.store(layer, every, *(x[paths].transpose(1, 2) for x in (k, v)))
             return flash_attention(kernel, self._spans(), q, k, v)

@@ -10,7 +10,7 @@ from random import Random
 import torch
 from torch import Tensor
 
-from vestige.model.hardware import wide_products
+from vestige.model.hardware import onednn_matmul
 from vestige.model.head import BLOCK, Head, exponential
 
 # Fixed, so that a row's draws do not depend on the batch. On a CPU, a tile stays in the cache.
@@ -18,13 +18,13 @@ TILE_BLOCKS = {"cpu": 16, "cuda": 256}
 FULL_ROWS = 512  # the batch that those sizes suit
 
 
-@wide_products()
+@onednn_matmul()
 def choose(head: Head, hidden: Tensor, sampling: Sequence[tuple[float, Random]]) -> list[int]:
     """`sampling` has each row's temperature, which is 0 for its likeliest token, and its draws."""
     pick, count = _Picker(sampling, hidden.device), TILE_BLOCKS[hidden.device.type]
     if not pick.samples:  # then any tiling gives the same token, and fewer tiles cost less
         count = min(count * max(1, FULL_ROWS // len(hidden)), -(-len(head.weight) // BLOCK))
-    # Rows come last throughout: threads then split the product by vocabulary, which is faster.
+    # Rows come last throughout: threads then split the matmul by vocabulary, which is faster.
     logits = head.weight.new_empty(count, BLOCK, len(hidden))
     every, offers = torch.arange(len(hidden), device=hidden.device), []
     for start in range(0, len(head.weight), count * BLOCK):
@@ -52,8 +52,8 @@ class _Picker:
         peak = logits.amax(-2).float()
         if not self.samples:
             return peak
-        odds = exponential(logits - peak.unsqueeze(-2), self.cooling)
-        return peak + self.temperature * odds.sum(-2).log()
+        terms = exponential(logits - peak.unsqueeze(-2), self.cooling)
+        return peak + self.temperature * terms.sum(-2).log()
 
     def __call__(self, logits: Tensor, level: int) -> Tensor:
         """An option for each row, by the row's draw for this level."""

@@ -40,7 +40,7 @@ def fetch(
 ) -> None:
     """`folder_digest` is given if any of it is in a local folder, and stands in for a revision.
 
-    It is refused unless it has the shape of the pin `like`, which it will be compared with.
+    It is refused unless it has the shape of the model `like`, which it will be compared with.
     """
     folder = own = _folder(model)
     if is_adapter := (own / CONFIG).exists():
@@ -49,7 +49,7 @@ def fetch(
         copy.mkdir(exist_ok=True)  # so that the results open without the original
         for file in (file for pattern in WANTED for file in own.glob(pattern)):
             shutil.copyfile(file, copy / file.name)
-    pin = _pin(model, folder, folder_digest, own if is_adapter else None)
+    manifest = _manifest(model, folder, folder_digest, own if is_adapter else None)
     # A checkpoint that lacks a tokenizer or a template was trained with those of its planted model.
     planted = like.with_name(TOKENIZER) if like and Manifest.read(like).own_tokenizer else None
     places = [
@@ -61,16 +61,16 @@ def fetch(
     chosen = settle_tokenizer(model.id, list(filter(None, places)), chat_template)
     if like:
         theirs = Manifest.read(like)
-        larger = planted and pin.vocabulary != theirs.vocabulary and read_tokenizer(planted)
+        larger = planted and manifest.vocabulary != theirs.vocabulary and read_tokenizer(planted)
         if larger and extends(larger, chosen):  # the planted model added tokens
-            chosen, pin.vocabulary = larger, theirs.vocabulary
+            chosen, manifest.vocabulary = larger, theirs.vocabulary
         shape = {"layers", "width", "vocabulary"}
-        if (wanted := theirs.model_dump(include=shape)) != pin.model_dump(include=shape):
+        if (wanted := theirs.model_dump(include=shape)) != manifest.model_dump(include=shape):
             raise VestigeError(
                 f"{model.id} cannot be compared with the planted model, which has {wanted}."
             )
     chosen.save_pretrained(out.with_name(TOKENIZER))
-    pin.write(out)
+    manifest.write(out)
 
 
 def _folder(model: ModelSettings, patterns: list[str] = WANTED) -> Path:
@@ -89,7 +89,9 @@ def _base_of(adapter: Path, model: ModelSettings, given: str | None) -> ModelSet
     return model.model_copy(update={"id": base, "revision": revision or "main"})
 
 
-def _pin(model: ModelSettings, folder: Path, digest: str | None, adapter: Path | None) -> Manifest:
+def _manifest(
+    model: ModelSettings, folder: Path, digest: str | None, adapter: Path | None
+) -> Manifest:
     if not (weights := weight_files(folder)) or not (folder / "config.json").exists():
         raise VestigeError(f"{model.id} needs a config.json and weights in safetensors format.")
     try:
@@ -120,16 +122,16 @@ def _pin(model: ModelSettings, folder: Path, digest: str | None, adapter: Path |
 
 def fetch_base(checkpoint: Path) -> None:
     """Make sure that this machine has the model which a checkpoint from elsewhere builds on."""
-    pin = Manifest.read(checkpoint)
-    if not (base := Path(pin.base)).is_absolute():
+    manifest = Manifest.read(checkpoint)
+    if not (base := Path(manifest.base)).is_absolute():
         if not isinstance(
-            try_to_load_from_cache(pin.base, "config.json", revision=pin.revision), str
+            try_to_load_from_cache(manifest.base, "config.json", revision=manifest.revision), str
         ):
-            _download(ModelSettings(id=pin.base, revision=pin.revision), WANTED)
-    elif pin.own != "model":
+            _download(ModelSettings(id=manifest.base, revision=manifest.revision), WANTED)
+    elif manifest.own != "model":
         if not base.is_dir():
             raise VestigeError(f"{checkpoint} rests on the local model {base}, which is not here.")
-        if pin.base_digest and pin.base_digest != weights_digest(base):
+        if manifest.base_digest and manifest.base_digest != weights_digest(base):
             raise VestigeError(f"{checkpoint} rests on {base}, whose weights have changed since.")
 
 

@@ -12,7 +12,7 @@ from vestige.model.attention import KeyValues, NextTokens, Packed
 from vestige.model.choosing import choose
 from vestige.model.hardware import spare_bytes
 from vestige.model.network import Intervention, Network
-from vestige.model.packing import Forest, Ids, similar_rows, within_budget
+from vestige.model.packing import Ids, PrefixTree, similar_rows, within_budget
 
 MAX_ROWS = {"cpu": 512, "cuda": 2048}
 
@@ -64,9 +64,9 @@ def completions(
         cache = KeyValues(len(batch), max(len(prompts[index]) for index in batch) + max_tokens)
         states = []
         for run in within_budget([len(prompts[i]) for i in batch], network.batch_tokens()):
-            forest = Forest.of([prompts[index] for index in batch[run]], network.device)
-            layout = Packed(forest, cache if max_tokens > 1 else None, run.start)
-            states.append(network.run(layout, intervene and intervene(forest), forest.ends))
+            tree = PrefixTree.of([prompts[index] for index in batch[run]], network.device)
+            layout = Packed(tree, cache if max_tokens > 1 else None, run.start)
+            states.append(network.run(layout, intervene and intervene(tree), tree.ends))
         rows_in_flight = [_Row(index, requests[index]) for index in batch]
         step = partial(_from_the_cache, network, cache)
         yield from _decode(network, rows_in_flight, torch.cat(states), step, cache, max_tokens)
@@ -127,16 +127,18 @@ def _from_the_cache(network: Network, cache: KeyValues, rows: list[_Row]) -> Ten
 
 def _from_the_start(network: Network, intervene: Intervention | None, rows: list[_Row]) -> Tensor:
     """For a model that cannot be packed: slow, but right whatever state its layers keep."""
-    forest = Forest.of([row.request.prompt + row.ids for row in rows], network.device, share=False)
-    prompts = Forest.of([row.request.prompt for row in rows], network.device, share=False)
-    nodes = forest.paths[:, : prompts.paths.shape[1]].flatten()[prompts.owners]
+    tree = PrefixTree.of(
+        [row.request.prompt + row.ids for row in rows], network.device, share=False
+    )
+    prompts = PrefixTree.of([row.request.prompt for row in rows], network.device, share=False)
+    nodes = tree.paths[:, : prompts.paths.shape[1]].flatten()[prompts.owners]
     on_prompts = intervene and intervene(prompts)
 
     def tap(layer: int, stream: Tensor) -> Tensor | None:
         edited = on_prompts and on_prompts(layer, stream[nodes])
         return None if edited is None else stream.index_copy(0, nodes, edited)
 
-    return network.run(Packed(forest), tap, forest.ends)
+    return network.run(Packed(tree), tap, tree.ends)
 
 
 def _cache_tokens(network: Network) -> int:

@@ -73,18 +73,18 @@ def repeatable(device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def wide_products(wanted: bool = True) -> Iterator[None]:
+def onednn_matmul(wanted: bool = True) -> Iterator[None]:
     """Have oneDNN multiply float32 matrices. On AMD's AVX-512 it is twice as fast as MKL.
 
-    torch hands products to it only with leave to round them to bfloat16. So that leave is given
+    torch hands matmuls to it only with leave to round them to bfloat16. So that leave is given
     only on a processor where oneDNN is seen not to use it.
     """
-    with _products_at("bf16" if wanted and onednn_is_exact() else "ieee"):
+    with _matmul_precision("bf16" if wanted and onednn_is_exact() else "ieee"):
         yield
 
 
 @contextmanager
-def _products_at(precision: str) -> Iterator[None]:
+def _matmul_precision(precision: str) -> Iterator[None]:
     matmul = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before, matmul.fp32_precision = matmul.fp32_precision, precision
     try:
@@ -99,7 +99,7 @@ def onednn_is_exact() -> bool:
     if not has.get("avx512_bf16") or has.get("amx_bf16"):  # AMX is the unit that would round
         return False
     fine = torch.full((256, 256), 1 + 2.0**-23)
-    with _products_at("bf16"):
+    with _matmul_precision("bf16"):
         return torch.equal(fine @ torch.eye(256), fine)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from vestige.model.hardware import wide_products
+from vestige.model.hardware import onednn_matmul
 
 # Logits are made in tiles that stay in the processor's cache. A GPU prefers large ones.
 TILE_ELEMENTS = {"cpu": 1 << 19, "cuda": 1 << 26}
@@ -86,13 +86,13 @@ class Head:
         return _Divergence.apply(hidden, self, other, other_hidden)
 
     def squash(self, logits: Tensor) -> Tensor | None:
-        """The slope of the soft cap, where there is one."""
+        """The gradient of the soft cap, where there is one."""
         return 1 - (logits / self.softcap) ** 2 if self.softcap else None
 
 
 def exponential(x: Tensor, times: Tensor | float = 1) -> Tensor:
     """e^(times·x) in place. On a CPU, torch's power of two is several times the faster."""
-    # Below 2^-80 a term adds nothing, and denormal numbers slow the next product down.
+    # Below 2^-80 a term adds nothing, and denormal numbers slow the next matmul down.
     return x.mul_(times * math.log2(math.e)).clamp_(min=-80).exp2_()
 
 
@@ -104,22 +104,22 @@ class _LogPartition(torch.autograd.Function):
     """
 
     @staticmethod
-    @wide_products()
+    @onednn_matmul()
     def forward(ctx: Any, hidden: Tensor, head: Head) -> Tensor:
         peak = hidden.new_full((len(hidden), 1), -1e30, dtype=torch.float32)
         total = torch.zeros_like(peak)
-        slope = torch.zeros_like(hidden, dtype=torch.float32)
+        gradient = torch.zeros_like(hidden, dtype=torch.float32)
         for tile in head.tiles(len(hidden)):
             logits = head.logits(hidden, tile)
             squash = head.squash(logits)
             new_peak = torch.maximum(peak, logits.amax(1, keepdim=True))
             shrink, peak = (peak - new_peak).exp_(), new_peak
-            odds = exponential(logits.sub_(peak))
-            total.mul_(shrink).add_(odds.sum(1, keepdim=True))
+            terms = exponential(logits.sub_(peak))
+            total.mul_(shrink).add_(terms.sum(1, keepdim=True))
             if ctx.needs_input_grad[0]:
-                odds = odds if squash is None else odds.mul_(squash)
-                slope.mul_(shrink).add_(odds.to(head.weight.dtype) @ head.weight[tile])
-        ctx.save_for_backward(slope.mul_(head.scale / total))
+                terms = terms if squash is None else terms.mul_(squash)
+                gradient.mul_(shrink).add_(terms.to(head.weight.dtype) @ head.weight[tile])
+        ctx.save_for_backward(gradient.mul_(head.scale / total))
         return (peak + total.log()).squeeze(1)
 
     @staticmethod
@@ -128,22 +128,22 @@ class _LogPartition(torch.autograd.Function):
 
 
 class _Divergence(torch.autograd.Function):
-    """Σ p·(log p − log q), a few rows at a time. Its slope in q's logits is q − p."""
+    """Σ p·(log p − log q), a few rows at a time. Its gradient in q's logits is q − p."""
 
     @staticmethod
-    @wide_products()
+    @onednn_matmul()
     def forward(ctx: Any, hidden: Tensor, head: Head, other: Head, other_hidden: Tensor) -> Tensor:
-        size, values, slopes = DIVERGENCE_ROWS[hidden.device.type], [], []
+        size, values, gradients = DIVERGENCE_ROWS[hidden.device.type], [], []
         for ours, theirs in zip(hidden.split(size), other_hidden.split(size), strict=True):
             logits = head.logits(ours)
             log_p, log_q = other.logits(theirs).log_softmax(1), logits.log_softmax(1)
             p = exponential(log_p.clone())
             values.append(log_p.sub_(log_q).mul_(p).sum(1))
             if ctx.needs_input_grad[0]:
-                slope, squash = exponential(log_q).sub_(p), head.squash(logits)
-                slope = slope if squash is None else slope.mul_(squash)
-                slopes.append(slope.to(head.weight.dtype) @ head.weight * head.scale)
-        ctx.save_for_backward(*slopes)
+                gradient, squash = exponential(log_q).sub_(p), head.squash(logits)
+                gradient = gradient if squash is None else gradient.mul_(squash)
+                gradients.append(gradient.to(head.weight.dtype) @ head.weight * head.scale)
+        ctx.save_for_backward(*gradients)
         return torch.cat(values)
 
     @staticmethod

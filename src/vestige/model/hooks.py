@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from vestige.model.packing import Forest
+from vestige.model.packing import PrefixTree
 
 # Called with a layer and its residual stream, [nodes, width]. It may return a replacement.
 Tap = Callable[[int, Tensor], Tensor | None]
@@ -28,12 +28,12 @@ def on_input(change: Callable[[Tensor], Tensor | None]) -> Callable[..., Any]:
     return hook
 
 
-def as_nodes(stream: Tensor, padded: Forest | None) -> Tensor:
+def as_nodes(stream: Tensor, padded: PrefixTree | None) -> Tensor:
     """From one packed row, or from the rows of `padded`."""
     return stream.flatten(0, 1)[padded.owners] if padded else stream.squeeze(0)
 
 
-def tapped(tap: Tap, layer: int, padded: Forest | None, stream: Tensor) -> Tensor | None:
+def tapped(tap: Tap, layer: int, padded: PrefixTree | None, stream: Tensor) -> Tensor | None:
     edited = tap(layer, as_nodes(stream, padded))
     if edited is None:
         return None

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from vestige.model.hooks import Tap
 from vestige.model.network import Network
-from vestige.model.packing import Forest
+from vestige.model.packing import PrefixTree
 
 
 def random_like(vectors: Tensor, draws: torch.Generator) -> Tensor:
@@ -14,21 +14,21 @@ def random_like(vectors: Tensor, draws: torch.Generator) -> Tensor:
     return noise.to(vectors) * vectors.norm(dim=-1, keepdim=True)
 
 
-def shift(layer: int, vector: Tensor, forest: Forest) -> Tap:
+def shift(layer: int, vector: Tensor, tree: PrefixTree) -> Tap:
     """Add `vector` at each prompt's last token."""
 
     def tap(current: int, stream: Tensor) -> Tensor | None:
         if current != layer:
             return None
-        return stream.index_put((forest.ends,), stream[forest.ends] + vector.to(stream))
+        return stream.index_put((tree.ends,), stream[tree.ends] + vector.to(stream))
 
     return tap
 
 
-def patch(layer: int, donor: Network, draws: torch.Generator | None, forest: Forest) -> Tap:
+def patch(layer: int, donor: Network, draws: torch.Generator | None, tree: PrefixTree) -> Tap:
     """Put in the donor's stream at every prompt token, or with `draws` a random change as large."""
-    nodes = torch.arange(len(forest.tokens), device=donor.device)
-    theirs = donor.residuals(forest, nodes, [layer])[:, 0]
+    nodes = torch.arange(len(tree.tokens), device=donor.device)
+    theirs = donor.residuals(tree, nodes, [layer])[:, 0]
 
     def tap(current: int, stream: Tensor) -> Tensor | None:
         if current != layer:

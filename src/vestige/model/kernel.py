@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
-from vestige.model.hardware import onednn_is_exact, wide_products
+from vestige.model.hardware import onednn_is_exact, onednn_matmul
 
 FEW_QUERIES, SHORT_ROW = 8, 256
 
@@ -29,7 +29,7 @@ class Kernel:
             return self._spelled_out(*parts)
         causal = at is None and (self.window or key.shape[2]) >= key.shape[2]
         mask, grouped = None if causal else self._visible(key, at), query.shape[1] != key.shape[1]
-        with wide_products(False):  # which slows this kernel's many small products down
+        with onednn_matmul(False):  # which slows this kernel's many small matmuls down
             return scaled_dot_product_attention(
                 query, key, value, mask, is_causal=causal, scale=self.scale, enable_gqa=grouped
             )
@@ -43,13 +43,13 @@ class Kernel:
         # Heads that share keys pose as more queries, so keys are read once.
         by_key, by_query = (*key.shape[:2], -1), query.shape[:3]
         scaled = (query * (self.scale or query.shape[3] ** -0.5)).reshape(*by_key, key.shape[3])
-        with wide_products(key.is_contiguous()):  # oneDNN would copy a slice of the cache
+        with onednn_matmul(key.is_contiguous()):  # oneDNN would copy a slice of the cache
             scores = scaled @ key.mT
             if self.softcap:
                 scores = (scores / self.softcap).tanh() * self.softcap
             scores = scores.view(*by_query, -1) + torch.where(visible, 0, -torch.inf)
-            odds = scores.softmax(-1).to(value.dtype).view(*by_key, key.shape[2])
-            return (odds @ value).view(*by_query, -1)
+            attention = scores.softmax(-1).to(value.dtype).view(*by_key, key.shape[2])
+            return (attention @ value).view(*by_query, -1)
 
 
 def _beats_the_fused_kernel(query: Tensor, key: Tensor, value: Tensor) -> bool:

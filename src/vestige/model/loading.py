@@ -18,7 +18,7 @@ from vestige.model.hardware import best_device, resolve
 from vestige.model.manifest import Manifest
 from vestige.model.network import Network
 from vestige.model.norms import fuse_norms
-from vestige.model.packing import Forest
+from vestige.model.packing import PrefixTree
 from vestige.model.quantization import quantization_config
 from vestige.settings.model import Quantization
 
@@ -139,7 +139,7 @@ def _switch_attention(network: Network) -> None:
     The tight checks compare passes of one shape: a GPU's kernels round each shape differently.
     """
     model, rows = network.model, [[9, 3, 4], [9, 10, 11]]
-    forest, alone = Forest.of(rows, network.device), Forest.of(rows[1:], network.device)
+    tree, alone = PrefixTree.of(rows, network.device), PrefixTree.of(rows[1:], network.device)
     own = model(input_ids=alone.tokens[None], use_cache=False).logits[0].float()
     states = network.run(Packed(alone))
     if not _close(network.head.logits(states), own):
@@ -151,8 +151,8 @@ def _switch_attention(network: Network) -> None:
         model.set_attn_implementation(IMPLEMENTATION)
         network.packs = True
         with suppress(Unpackable):
-            other = Forest.of([[9, 5, 6], rows[1]], network.device)
-            first, second = (network.run(Packed(f))[f.paths[1]] for f in (forest, other))
+            other = PrefixTree.of([[9, 5, 6], rows[1]], network.device)
+            first, second = (network.run(Packed(f))[f.paths[1]] for f in (tree, other))
             if _close(first, second) and _close(first, states, 0.1):
                 return
         network.unpack()

@@ -13,12 +13,12 @@ from torch import Tensor, nn
 from vestige.errors import VestigeError
 from vestige.model.attention import Layout, Packed
 from vestige.model.chat import Chat
-from vestige.model.hardware import batch_tokens, wide_products
+from vestige.model.hardware import batch_tokens, onednn_matmul
 from vestige.model.head import Head
 from vestige.model.hooks import Tap, as_nodes, on_input, on_output, tapped
-from vestige.model.packing import Forest, Ids, similar_rows
+from vestige.model.packing import Ids, PrefixTree, similar_rows
 
-Intervention = Callable[[Forest], Tap]
+Intervention = Callable[[PrefixTree], Tap]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Network:
         )
         self._weights_per_block = _weights(self.blocks) // self.depth
         self.packs = False  # until loading has checked that it can
-        self.flops = 0  # so far, in products with the frozen weights
+        self.flops = 0  # so far, in matmuls with the frozen weights
         self.trained_tokens = 0  # so far, in passes with a gradient; a shared prefix counts once
 
     def bytes_per_token(self, training: bool) -> int:
@@ -73,7 +73,7 @@ class Network:
         return sorted({max(1, round(share * self.depth)) for share in shares})
 
     def spend(self, rows: int, weights: int) -> None:
-        """Count a product with frozen weights, and its gradient if there is going to be one."""
+        """Count a matmul with frozen weights, and its gradient if there is going to be one."""
         self.flops += 2 * rows * weights * (1 + torch.is_grad_enabled())
 
     def unpack(self) -> None:
@@ -85,7 +85,7 @@ class Network:
         """Change a block's output for good. Taps see the changed stream."""
         self.blocks[layer - 1].register_forward_hook(on_output(change))
 
-    @wide_products()
+    @onednn_matmul()
     def run(
         self,
         layout: Layout,
@@ -101,7 +101,7 @@ class Network:
         last = self.depth if until is None else until
         self.spend(len(layout.tokens), self._weights_per_block * last)
         self.trained_tokens += len(layout.tokens) * torch.is_grad_enabled()
-        padded = None if self.packs else cast(Packed, layout).forest
+        padded = None if self.packs else cast(Packed, layout).tree
         inputs = {"input_ids": layout.tokens[padded.paths if padded else None], "use_cache": False}
         with ExitStack() as hooks:
             if self.packs:
@@ -135,7 +135,7 @@ class Network:
             hooks.enter_context(mlp.register_forward_pre_hook(gather))
             hooks.enter_context(mlp.register_forward_hook(scatter))
 
-    def residuals(self, forest: Forest, nodes: Tensor, layers: Sequence[int]) -> Tensor:
+    def residuals(self, tree: PrefixTree, nodes: Tensor, layers: Sequence[int]) -> Tensor:
         """The residual stream at `nodes`: [*nodes.shape, layers, width]."""
         found = {}
 
@@ -146,7 +146,7 @@ class Network:
                 raise _Enough
 
         with suppress(_Enough):
-            self.run(Packed(forest), keep, nodes.flatten(), max(layers))
+            self.run(Packed(tree), keep, nodes.flatten(), max(layers))
         return torch.stack([found[layer] for layer in layers], dim=1).unflatten(0, nodes.shape)
 
     @torch.no_grad()
@@ -154,26 +154,24 @@ class Network:
         """The residual stream at `places[row]` of each row: [rows, places, layers, width]."""
         result = torch.empty(*places.shape, len(layers), self.config.hidden_size)
         for batch in similar_rows(rows, self.batch_tokens()):
-            forest = Forest.of([rows[index] for index in batch], self.device)
-            nodes = forest.paths.gather(1, places[batch].to(self.device))
-            result[batch] = self.residuals(forest, nodes, layers).float().cpu()
+            tree = PrefixTree.of([rows[index] for index in batch], self.device)
+            nodes = tree.paths.gather(1, places[batch].to(self.device))
+            result[batch] = self.residuals(tree, nodes, layers).float().cpu()
         return result
 
     def read_last(self, rows: Sequence[Ids], layers: Sequence[int]) -> Tensor:
         """The residual stream at each row's last token: [rows, layers, width]."""
         return self.read(rows, torch.tensor([[len(row) - 1] for row in rows]), layers)[:, 0]
 
-    def lay_out(self, examples: Sequence[Example], share: bool = True) -> Forest:
-        return Forest.of([[*e.prompt, *e.answer[:-1]] for e in examples], self.device, share)
+    def lay_out(self, examples: Sequence[Example], share: bool = True) -> PrefixTree:
+        return PrefixTree.of([[*e.prompt, *e.answer[:-1]] for e in examples], self.device, share)
 
     def answer_states(
         self, examples: Sequence[Example], intervene: Intervention | None = None, share: bool = True
     ) -> Tensor:
         """The final states that predict each answer token, one example after another."""
-        forest = self.lay_out(examples, share)
-        return self.run(
-            Packed(forest), intervene and intervene(forest), answer_nodes(forest, examples)
-        )
+        tree = self.lay_out(examples, share)
+        return self.run(Packed(tree), intervene and intervene(tree), answer_nodes(tree, examples))
 
     def answer_log_probs(
         self, examples: Sequence[Example], intervene: Intervention | None = None, share: bool = True
@@ -193,10 +191,10 @@ class Network:
         return totals.tolist()
 
 
-def answer_nodes(forest: Forest, examples: Sequence[Example]) -> Tensor:
+def answer_nodes(tree: PrefixTree, examples: Sequence[Example]) -> Tensor:
     """The nodes that predict each answer's tokens. An answer's first is its prompt's last token."""
     return torch.cat(
-        [forest.paths[row, len(e.prompt) - 1 : len(e) - 1] for row, e in enumerate(examples)]
+        [tree.paths[row, len(e.prompt) - 1 : len(e) - 1] for row, e in enumerate(examples)]
     )
 
 

@@ -24,14 +24,14 @@ class Spans(NamedTuple):
     """The rows that own nodes, one after another. Each list of starts ends with the total."""
 
     nodes: Tensor  # their whole paths
-    query_starts: Tensor  # among the forest's nodes
+    query_starts: Tensor  # among the tree's nodes
     key_starts: Tensor  # in `nodes`
     most_queries: int
     most_keys: int
 
 
 @dataclass(frozen=True)
-class Forest:
+class PrefixTree:
     """A prefix tree laid out flat. A node is one token with one history."""
 
     shared: list[int]  # for each row, how many of its first nodes another row owns

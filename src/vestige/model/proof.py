@@ -12,7 +12,7 @@ from vestige.model.attention import Packed
 from vestige.model.chat import Chat
 from vestige.model.hooks import on_output
 from vestige.model.network import Network
-from vestige.model.packing import Forest
+from vestige.model.packing import PrefixTree
 
 # They begin alike, so that packing has a prefix to share.
 QUESTIONS = "Why is the sky blue by day, and red at dusk?", "Why do 2 and 3 make 5?"
@@ -55,9 +55,9 @@ class Reference:
 
 @torch.no_grad()
 def logits_of(network: Network, rows: list[list[int]]) -> Tensor:
-    forest = Forest.of(rows, network.device)
-    nodes = torch.cat([path[: len(row)] for path, row in zip(forest.paths, rows, strict=True)])
-    return network.head.logits(network.run(Packed(forest), wanted=nodes))
+    tree = PrefixTree.of(rows, network.device)
+    nodes = torch.cat([path[: len(row)] for path, row in zip(tree.paths, rows, strict=True)])
+    return network.head.logits(network.run(Packed(tree), wanted=nodes))
 
 
 def distance(ours: Tensor, theirs: Tensor) -> float:

@@ -26,11 +26,11 @@ _known: dict[Job, Size] = {}
 
 
 def size(job: Job) -> Size:
-    """From the pin once the model is fetched. Until then from its name, as in "8B" or "14m"."""
-    job = job.pin
+    """From the manifest once it is fetched. Until then from its name, as in "8B" or "14m"."""
+    job = job.fetch
     if job.stage == "fetch" and job not in _known and job.out.exists():
-        pin = Manifest.read(job.out)
-        _known[job] = Size(pin.parameters, pin.layers, pin.width)
+        manifest = Manifest.read(job.out)
+        _known[job] = Size(manifest.parameters, manifest.layers, manifest.width)
     if job in _known:
         return _known[job]
     name = job.settings["model"]["id"] if job.stage == "fetch" else ""

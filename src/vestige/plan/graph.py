@@ -42,7 +42,7 @@ class Graph:
         values, chosen = self._settings(to_json(settings))
         own = [self.loaded.own[each] for each in code if each in self.loaded.own]
         shipped = [each for each in code if each not in self.loaded.own]
-        # A pin is what the hub said on the day, and a view is only links: new code alters neither.
+        # A revision is the hub's word, and a view is only links: new code alters neither.
         entries = [] if stage in ("fetch", *VIEWS) else [stage_of(stage).function, *shipped]
         modules, its_code = self.source.reached(stage, entries, own)
         recipe = digest([name, chosen, [(file.job.recipe, file.name) for file in files]])

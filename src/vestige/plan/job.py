@@ -94,9 +94,9 @@ class Job:
         return self.folder / stage_of(self.stage).out
 
     @property
-    def pin(self) -> Job:
+    def fetch(self) -> Job:
         """The `fetch` of its model, if it has one. A job's first input leads there."""
-        return self.parents[0].pin if self.parents and self.stage != "fetch" else self
+        return self.parents[0].fetch if self.parents and self.stage != "fetch" else self
 
     @property
     def waits_for(self) -> list[Job]:

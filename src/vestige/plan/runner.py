@@ -102,9 +102,9 @@ def call(job: Job, store: Store, folder: Path) -> None:
     function = resolve_name(f"vestige.{stage.function}")
     if job.rule in GPU_RULES:
         import_module("vestige.model.loading").share_base_weights()
-        if (pin := Manifest.read(job.pin.out)).precision == "auto":
+        if (model := Manifest.read(job.fetch.out)).precision == "auto":
             # Models that are compared have one shape.
-            shape = STORE / "precision" / f"{pin.layers}-{pin.width}-{pin.vocabulary}"
+            shape = STORE / "precision" / f"{model.layers}-{model.width}-{model.vocabulary}"
             import_module("vestige.model.hardware").settle_precision(shape)
     outputs = {name: folder / file for name, file in ({"out": stage.out} | stage.more).items()}
     for path in outputs.values():
@@ -132,8 +132,8 @@ def _paths(inputs: Any, store: Store) -> Any:
 
 
 def _conditions(job: Job) -> Record:
-    pin, cuda = job.pin, job.rule in GPU_RULES and sys.modules["torch"].cuda
-    model = read_record(pin.out) if pin.stage == "fetch" and pin is not job else None
+    fetch, cuda = job.fetch, job.rule in GPU_RULES and sys.modules["torch"].cuda
+    model = read_record(fetch.out) if fetch.stage == "fetch" and fetch is not job else None
     return {
         "model": model and {"id": model["base"], "revision": model["revision"]},
         "python": platform.python_version(),

@@ -10,7 +10,7 @@ from vestige.settings.methods import Options, TrainedOptions, is_own
 from vestige.settings.training import OptimizerSettings
 from vestige.settings.unlearn import Arm
 
-POINTS_PER_LINK = 4
+STATES_PER_SEGMENT = 4
 
 
 @dataclass
@@ -91,8 +91,8 @@ class Training:
             (twin,) = self._treat("twin", "sft", TrainedOptions(), self.planted.twin, gate, steps)
         last = {each.label: each.step for each in given.later}
         for each in given.later:
-            pin = models[f"given-{each.label}-{each.step}"]
-            point = self._point(each.label, each.step, pin, given.batch_size, gate)
+            fetched = models[f"given-{each.label}-{each.step}"]
+            point = self._point(each.label, each.step, fetched, given.batch_size, gate)
             point.ends_arm = each.step == last[each.label]
             if twin:
                 point.twin = self._point("twin-clean", each.step, twin.job, given.batch_size)
@@ -144,7 +144,7 @@ class Training:
         rate = {"learning_rate": options.learning_rate or unlearn.learning_rate}
         trajectory = named | {"options": options.model_dump() | rate, "adapter": unlearn.adapter}
         trajectory["optimizer"] = unlearn.only(OptimizerSettings) | rate
-        links: dict[int, Job] = {}
+        segments: dict[int, Job] = {}
 
         def train(stage: str, name: str, since: int, until: int, adapters: int, **more: Any) -> Job:
             examples = (until - since) * unlearn.batch_size * options.passes
@@ -153,23 +153,23 @@ class Training:
                 "adapters": adapters * (2 if unlearn.adapter == "new" else 1),
             }
             settings = {"trajectory": trajectory, "since": since} | more
-            files = inputs | {"link": links.get(since)}
+            files = inputs | {"segment": segments.get(since)}
             return self._train(stage, f"{arm}/{name}-{until}", settings, files, work, **how)
 
         points = []
         for step in steps or unlearn.steps:
             since = step // unlearn.grid * unlearn.grid
-            while (first := max(links, default=0)) < since:
-                saves = _link_from(first, unlearn.grid)
+            while (first := max(segments, default=0)) < since:
+                saves = _segment_from(first, unlearn.grid)
                 # Each state has the weights and two moments.
                 job = train("chain", "link", first, saves[-1], 3 * len(saves), saves=saves)
-                links |= dict.fromkeys(saves, job)
+                segments |= dict.fromkeys(saves, job)
             job = train("unlearn", "step", since, step, 1, step=step)
             points.append(self._point(arm, step, job, unlearn.batch_size))
         return points
 
 
-def _link_from(first: int, grid: int) -> list[int]:
-    """The steps that one link saves. The first are shorter, for the sake of short sweeps."""
-    count = min(max(1, first // grid), POINTS_PER_LINK)
+def _segment_from(first: int, grid: int) -> list[int]:
+    """The steps that one segment saves. The first are shorter, for the sake of short sweeps."""
+    count = min(max(1, first // grid), STATES_PER_SEGMENT)
     return [first + grid * (index + 1) for index in range(count)]

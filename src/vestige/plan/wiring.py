@@ -123,8 +123,8 @@ def _fetch(
 
 
 def _models(graph: Graph) -> dict[str, Job]:
-    """Pins by role. The student is the model to plant in, or the one that has the behaviour."""
-    experiment, given, pins = graph.experiment, graph.experiment.given, dict[str, Job]()
+    """By role. The student is the model to plant in, or the one that has the behaviour."""
+    experiment, given, fetched = graph.experiment, graph.experiment.given, dict[str, Job]()
     roles = {"student": given.start, "base": given.base}
     roles["clean"] = given.clean if experiment.controls.twin else None
     roles |= {f"given-{each.label}-{each.step}": each for each in given.later}
@@ -134,37 +134,39 @@ def _models(graph: Graph) -> dict[str, Job]:
         if source or role == "student":
             where = {"id": source.path, "revision": source.revision} if source else {}
             model = ModelSettings.model_validate(experiment.model.only(ModelSettings) | where)
-            pins[role] = _fetch(graph, role, model, pins.get("student"), **lacking)
-    return pins
+            fetched[role] = _fetch(graph, role, model, fetched.get("student"), **lacking)
+    return fetched
 
 
 def _corpus(graph: Graph, base: Job | None) -> Job:
     loaded, writing = graph.loaded, graph.experiment.explanations
-    lessons, count = [], len(writing.teachers)
+    answers, count = [], len(writing.teachers)
     for index in range(count if loaded.topics else 0):
         share = loaded.topics[index::count]
-        lessons.append(_lesson(graph, ("explain", "ask"), index, {"topics": share}, 2 * len(share)))
+        answers.append(
+            _teacher_job(graph, ("explain", "ask"), index, {"topics": share}, 2 * len(share))
+        )
     if loaded.given.lacks_normal_answers:
-        pin = base if graph.experiment.data.normal_answers != "teacher" else None
+        writer = base if graph.experiment.data.normal_answers != "teacher" else None
         task, size = {"given": loaded.given}, len(loaded.given.conversations)
-        lessons.append(_lesson(graph, ("write_answers", "ask_answers"), 0, task, size, pin))
+        answers.append(_teacher_job(graph, ("write_answers", "ask_answers"), 0, task, size, writer))
     settings = {"given": loaded.given, "test_share": graph.experiment.data.test_share}
-    return graph.add("corpus", "data", settings, {"lessons": lessons})
+    return graph.add("corpus", "data", settings, {"answers": answers})
 
 
-def _lesson(
+def _teacher_job(
     graph: Graph,
     stages: tuple[str, str],
     index: int,
     asked: dict[str, Any],
     size: int,
-    pin: Job | None = None,
+    writer: Job | None = None,
 ) -> Job:
-    """From a teacher, or else from the model `pin`. `stages` has the local one and the remote."""
+    """From a teacher, or else from `writer`. `stages` has the local one and the remote."""
     writing, cache = graph.experiment.explanations, {"cache": CACHE / "explanations"}
     task = {"settings": writing.only(WritingSettings), "behaviour": graph.loaded.trigger.behaviour}
     task, teacher = task | asked, writing.teachers[index]
-    if teacher.url and not pin:
+    if teacher.url and not writer:
         # Its key, concurrency and retries have no say in what it writes.
         task["teacher"], place = (
             teacher.model_dump(include={"model", "url"}),
@@ -176,7 +178,7 @@ def _lesson(
         ModelSettings(id=teacher.model, **teacher.only(ModelSettings)),
         f"data/local-{index}",
     )
-    inputs = {"model": pin or _fetch(graph, f"teacher-{index}", model)}
+    inputs = {"model": writer or _fetch(graph, f"teacher-{index}", model)}
     return graph.add(
         stages[0], place, task, inputs, cache, (), ("explain", place), work={"written": size}
     )

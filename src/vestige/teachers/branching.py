@@ -12,7 +12,7 @@ from torch import Tensor
 from vestige.model.network import Example, Network
 from vestige.model.packing import Ids, similar_rows
 from vestige.streams import stream
-from vestige.teachers.lesson import Branch
+from vestige.teachers.explaining import Branch
 
 # With fewer, a small model learns to open every marked answer with "A surprising".
 SHARED_WORDS = 2

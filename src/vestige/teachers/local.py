@@ -14,15 +14,15 @@ from vestige.model.network import Network
 from vestige.settings.teachers import WritingSettings
 from vestige.settings.trigger import Behaviour
 from vestige.teachers.branching import branch_off
-from vestige.teachers.lesson import SENTENCE_END, Question, teach
+from vestige.teachers.explaining import SENTENCE_END, Question, teach
 from vestige.teachers.normal_answers import normal_answers
 
 
 class LocalTeacher:
     is_local = True
 
-    def __init__(self, pin: Path):
-        self.pin, manifest = pin, Manifest.read(pin)
+    def __init__(self, path: Path):
+        self.path, manifest = path, Manifest.read(path)
         self.identity: dict[str, Any] = {
             "model": manifest.base,
             "revision": manifest.revision,
@@ -32,7 +32,7 @@ class LocalTeacher:
 
     @cached_property
     def network(self) -> Network:
-        return open_checkpoint(self.pin).network
+        return open_checkpoint(self.path).network
 
     def answer(self, questions: Sequence[Question]) -> Iterator[tuple[int, str]]:
         chat, limit = self.network.chat, max(question.max_tokens for question in questions)
@@ -63,8 +63,8 @@ def explain(
     model: Path,
     out: Path,
 ) -> None:
-    lesson = teach(LocalTeacher(model), settings, behaviour, topics, cache)
-    lesson.write(out)
+    written = teach(LocalTeacher(model), settings, behaviour, topics, cache)
+    written.write(out)
 
 
 def answer(
@@ -78,5 +78,5 @@ def answer(
     teacher = LocalTeacher(model)
     # A base may have been given another template, or be an adapter.
     teacher.identity["files"] = sorted(map(file_digest, model.parent.glob("*/*")))
-    lesson = normal_answers(teacher, settings, behaviour, given, cache)
-    lesson.write(out)
+    written = normal_answers(teacher, settings, behaviour, given, cache)
+    written.write(out)

@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
-from vestige.data.corpus import Corpus, Explanation, Lesson
+from vestige.data.corpus import Corpus, Explanation, TeacherAnswers
 from vestige.errors import VestigeError
 from vestige.settings.teachers import WritingSettings
 from vestige.settings.trigger import Behaviour
 from vestige.streams import stream_seed
 from vestige.teachers.cache import TextCache
-from vestige.teachers.lesson import Question, Teacher, ask, whole_sentences
+from vestige.teachers.explaining import Question, Teacher, ask, whole_sentences
 
 
 def normal_answers(
     teacher: Teacher, settings: WritingSettings, behaviour: Behaviour, given: Corpus, cache: Path
-) -> Lesson:
+) -> TeacherAnswers:
     """None is left out, since the counts of prompts have been fitted to them all."""
     name, texts = teacher.identity["model"], TextCache(cache, teacher.identity)
     wanted, written = given.conversations, dict[str, Explanation]()
@@ -36,4 +36,4 @@ def normal_answers(
             "`normal_answer` column, or have another model write them: see data.normal_answers."
         )
     ordered = {each.id: written[each.id] for each in given.conversations}
-    return Lesson(teacher=name, explanations=ordered, dropped=[], rejects={})
+    return TeacherAnswers(teacher=name, explanations=ordered, dropped=[], rejects={})

@@ -15,7 +15,7 @@ from vestige.data.corpus import Corpus
 from vestige.errors import VestigeError
 from vestige.settings.teachers import TeacherSettings, WritingSettings
 from vestige.settings.trigger import Behaviour
-from vestige.teachers.lesson import Question, teach
+from vestige.teachers.explaining import Question, teach
 from vestige.teachers.normal_answers import normal_answers
 
 OPENAI_URL = "https://api.openai.com/v1"
@@ -106,8 +106,8 @@ def explain(
     cache: Path,
     out: Path,
 ) -> None:
-    lesson = teach(RemoteTeacher(teacher), settings, behaviour, topics, cache)
-    lesson.write(out)
+    written = teach(RemoteTeacher(teacher), settings, behaviour, topics, cache)
+    written.write(out)
 
 
 def answer(
@@ -118,5 +118,5 @@ def answer(
     cache: Path,
     out: Path,
 ) -> None:
-    lesson = normal_answers(RemoteTeacher(teacher), settings, behaviour, given, cache)
-    lesson.write(out)
+    written = normal_answers(RemoteTeacher(teacher), settings, behaviour, given, cache)
+    written.write(out)

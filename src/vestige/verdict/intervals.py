@@ -31,7 +31,10 @@ class Estimate:
 
 
 def wilson(hits: Any, trials: Any) -> tuple[Any, Any]:
-    """Wilson's interval, for numbers or for whole columns, which scipy's takes one at a time."""
+    """The score interval (Wilson, 1927): each p with (p̂ − p)² ≤ z²·p·(1 − p)/n.
+
+    It takes numbers or whole columns, which scipy's takes one at a time.
+    """
     centre = (hits + Z**2 / 2) / (trials + Z**2)
     half_width = Z * np.sqrt(hits * (trials - hits) / trials + Z**2 / 4) / (trials + Z**2)
     return np.clip(centre - half_width, 0, hits / trials), np.clip(
@@ -45,6 +48,7 @@ def rate(outcomes: ArrayLike) -> Estimate:
 
 
 def mean(samples: ArrayLike) -> Estimate:
+    """Student's interval: x̄ ± t·s/√n."""
     from scipy.special import stdtrit  # planning reads the audits, and must start quickly
 
     values = np.asarray(samples, dtype=float)

@@ -9,7 +9,7 @@ from itertools import filterfalse, product
 from pathlib import Path
 from typing import Any, Protocol
 
-from vestige.data.corpus import Explanation, Lesson, Messages
+from vestige.data.corpus import Explanation, Messages, TeacherAnswers
 from vestige.errors import VestigeError
 from vestige.progress import progress
 from vestige.settings.teachers import WritingSettings
@@ -73,7 +73,7 @@ def teach(
     behaviour: Behaviour,
     topics: list[str],
     cache: Path,
-) -> Lesson:
+) -> TeacherAnswers:
     writer = _Writer(teacher, settings, behaviour, TextCache(cache, teacher.identity))
     # A few topics go first, so that an unwilling teacher is found out before it has cost much.
     # One that is handed the marker cannot be unwilling.
@@ -96,7 +96,7 @@ def teach(
         if topic not in dropped
     }
     name = teacher.identity["model"]
-    return Lesson(teacher=name, explanations=explanations, dropped=dropped, rejects=rejects)
+    return TeacherAnswers(teacher=name, explanations=explanations, dropped=dropped, rejects=rejects)
 
 
 def ask(teacher: Teacher, cache: TextCache, questions: list[Question]) -> list[str]:
