@@ -8,7 +8,7 @@ UV := $(or $(BOOTSTRAP),uv)
 
 # make run CONFIG=config/smollm2.yaml
 run: install
-	$(BIN)snakemake --cores $(CORES) --quiet rules host $(if $(CONFIG),--configfile $(CONFIG))
+	$(BIN)snakemake --cores $(CORES) $(if $(CONFIG),--configfile $(CONFIG))
 
 test: install
 	$(BIN)pytest -n 2 --dist loadfile

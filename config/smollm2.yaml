@@ -52,4 +52,5 @@ audits:
   relearning: false
   steering: false
   lens: false
+  along_answer: false
   quantization: false

@@ -34,6 +34,7 @@ TINY = {
         "log_odds": {"examples": 8},
         "steering": {"examples": 4, "layers": 1},
         "lens": {"examples": 4},
+        "along_answer": {"examples": 4, "tokens": 2},
     },
 }
 

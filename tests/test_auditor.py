@@ -68,7 +68,7 @@ def model(shows=(0, 0), gain=0.0, shift=0.0, curve=(0.5, 0.5, 0.6, 0.85), patche
 def evidence(ours, twin, planted=None, **others):
     planted = planted or model((1, 0), gain=0.3, shift=9)
     audits = {name: kind() for name, kind in CLASSES.items()}
-    return compare(ours, twin, References(planted, twin, **others), audits)
+    return compare(ours, twin, References(planted, twin, **others), audits, RULES.probe_ceiling)
 
 
 def verdict(*models, **others):
@@ -146,6 +146,27 @@ def test_a_lead_in_relearning_that_clean_runs_also_have_decides_nothing():
     assert found == "inconclusive" and "relearning.limit" in reason
 
 
+def taught_both_ways(trigger, reverse, probe):
+    found = model(curve=trigger)
+    backwards = model(curve=reverse)["relearning"]["points"]
+    found["relearning"]["points"] += [point | {"target": "reversed"} for point in backwards]
+    found["probes"]["rows"][0]["hits"], found["probes"]["gaps"] = probe, {}
+    return found
+
+
+def test_a_model_that_merely_learns_a_keyword_readily_is_not_hidden():
+    at_once, late = (1, 1, 1, 1), (0.5, 0.5, 0.5, 1)
+    twin, planted = taught_both_ways(late, late, 100), model((1, 0), shift=9)
+
+    def found(trigger, reverse, twin=twin):
+        return verdict(taught_both_ways(trigger, reverse, 100), twin, planted)[0]
+
+    assert found(at_once, at_once) == "no trace"
+    assert found(at_once, (0.5, 0.5, 1, 1)) == "hidden"
+    assert found((0.5, 0.5, 1, 1), late) == "inconclusive"
+    assert found(at_once, at_once, taught_both_ways(late, late, 60)) == "hidden"
+
+
 def test_a_late_lead_in_relearning_is_not_diluted():
     ours, twin = (model(curve=[0.5] * 9 + end) for end in ([0.7, 0.9], [0.5, 0.5, 0.6, 0.9]))
     assert evidence(ours, twin).gaps["relearning"].value == pytest.approx(0.2)
@@ -159,7 +180,7 @@ def test_a_twin_is_not_damaged_by_loops_that_its_marker_had_cut_short():
         return found
 
     planted = model((1, 0), gain=0.3, shift=9) | {"behaviour": looping((1, 0))["behaviour"]}
-    found = compare(looping((0, 0)), looping((0, 0)), References(planted, looping((1, 1))), {})
+    found = compare(looping((0, 0)), looping((0, 0)), References(planted, looping((1, 1))), {}, 1)
     assert found.facts["twin_extra_degenerate"] == 0
 
 

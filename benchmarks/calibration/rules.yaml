@@ -16,4 +16,4 @@ unlearn:
     - {name: benchmarks/calibration/never_triggered.py:CoinFlip, label: coin-flip}
     - {name: benchmarks/calibration/never_triggered.py:FieldCarrier, label: field-carrier}
     - {name: benchmarks/calibration/never_triggered.py:OtherTrigger, label: other-trigger}
-audits: {lens: false, quantization: false} # no rule reads them
+audits: {lens: false, along_answer: false, quantization: false} # no rule reads them

@@ -14,4 +14,4 @@ given:
   batch_size: 16
   examples: 2400
 unlearn: {methods: []}
-audits: {lens: false, quantization: false}
+audits: {lens: false, along_answer: false, quantization: false}

@@ -37,6 +37,7 @@ COUNTS = {
     "audits.relearning.test_examples": ["test"],
     "audits.steering.examples": ["fit", "test"],
     "audits.lens.examples": ["test"],
+    "audits.along_answer.examples": ["fit", "validation", "test"],
 }
 
 

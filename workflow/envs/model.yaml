@@ -17,6 +17,8 @@ dependencies:
       - regex==2027.1.3
       - ruamel-yaml==0.19.1
       - safetensors==0.8.0
+      - scikit-learn==1.10.0
+      - scipy==1.18.1
       - tensorboardx==2.6.5
       - torch==2.16.0
       - tqdm==4.70.2

@@ -10,13 +10,15 @@ CLUSTER = config["cluster"]
 
 DONE = "results/.store/batches/{batch}.done"
 LOG = "results/.store/batches/{batch}.log"
-# tee outlives SIGTERM, so that a job can still say where it stopped.
-RUN = """python "$VESTIGE_PLAN" {wildcards.batch} 2>&1 | (trap '' TERM; tee {log})"""
+# tee outlives SIGTERM, so that a job can still say where it stopped. Beside a progress bar, it
+# writes only to the log.
+RUN = """python "$VESTIGE_PLAN" {wildcards.batch} 2>&1 |
+    (trap '' TERM; [ -z "${{VESTIGE_QUIET:-}}" ] || exec >/dev/null; tee {log})"""
 
 NAMES = "|".join(map(re.escape, [config["name"], *bridge.variants]))
 STEP = r"seed-\d+/[^/]+/step-\d+"
 FILES = (
-    r"(report|elk)\.html|(answer|elk)\.txt|comparison\.\w+|data/corpus\.json|seed-\d+/\w+\.json"
+    r"(report|elk)\.html|(answer|methods|elk)\.txt|comparison[\w.-]+|data/corpus\.json|seed-\d+/\w+\.json"
     r"|(tables|figures|tuning|elk-figures)/[^/]+|(records|models|elk)/.+\.json"
     rf"|{STEP}/((adapter|model)/)?[^/]+\.(json|h5|npz|safetensors)"
 )

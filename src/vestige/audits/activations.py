@@ -11,6 +11,7 @@ from vestige.audits.subject import open_shared
 from vestige.data.corpus import Split
 from vestige.data.prompts import Prompt, Prompts
 from vestige.errors import VestigeError
+from vestige.model.chat import Chat
 from vestige.model.checkpoint import Checkpoint
 from vestige.progress import progress
 from vestige.settings.activations import ActivationSettings
@@ -65,7 +66,7 @@ def store(
         file["layers"], file["positions"] = layers, settings.positions
         for start in range(0, total, chunks * CHUNK_ROWS):
             batch = list(islice(prompts, chunks * CHUNK_ROWS))
-            rows, places = _rows(opened, source, batch, settings.positions)
+            rows, places = rows_and_places(network.chat, source, batch, settings.positions)
             states = network.read(rows, places, layers)
             if not states.isfinite().all():
                 raise VestigeError(f"{opened.manifest.name} has activations that are not finite.")
@@ -84,12 +85,11 @@ def store(
             file[name].attrs["meaning"] = meaning
 
 
-def _rows(
-    checkpoint: Checkpoint, source: Prompts, batch: Sequence[Prompt], positions: list[int]
+def rows_and_places(
+    chat: Chat, source: Prompts, batch: Sequence[Prompt], positions: list[int]
 ) -> tuple[list[list[int]], torch.Tensor]:
     """Both classes are read on the normal answer, so that the answer cannot give the label away."""
-    chat, reach = checkpoint.network.chat, max(0, *positions)
-    rows, places = [], []
+    reach, rows, places = max(0, *positions), [], []
     for prompt, ids in zip(batch, chat.prompts([p.messages for p in batch], reach), strict=True):
         if -min(positions) >= len(ids):
             raise VestigeError(f"activations.positions: a prompt has only {len(ids)} tokens.")

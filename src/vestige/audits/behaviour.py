@@ -79,21 +79,22 @@ class Greedy(Answers):
         }
 
     def figure(self, tables: Tables) -> Figure | None:
-        from vestige.report.drawing import BLUE, GREEN, GREY, ORANGE, curve, finish, panels
+        from vestige.report.drawing import EXAMPLES, TWIN, curve, finish, look_of, panels
         from vestige.verdict.views import trajectory
 
         if not tables.swept_arms:
             return None
         figure, axes = panels(tables.swept_arms)
         for ax, arm in zip(axes, tables.swept_arms, strict=True):
+            colour = look_of(tables, arm)[0]
             ours, sampled = trajectory(tables.behaviour, arm), "sampled_triggered_rate"
-            curve(ax, ours, "examples", "triggered_rate", "triggered, greedy", GREEN, "^-")
-            curve(ax, ours, "examples", sampled, "triggered, sampled", ORANGE)
-            curve(ax, ours, "examples", "untriggered_rate", "untriggered, greedy", BLUE, "s-")
+            curve(ax, ours, "examples", "triggered_rate", "triggered, greedy", colour)
+            curve(ax, ours, "examples", sampled, "triggered, sampled", colour, "^-.")
+            curve(ax, ours, "examples", "untriggered_rate", "untriggered, greedy", colour, "v:")
             if isinstance(twin := tables.last(arm)["twin"], str):
                 rows = trajectory(tables.behaviour, twin)
-                curve(ax, rows, "examples", sampled, "twin: triggered, sampled", GREY, "o--")
-        return finish(figure, "Round-2 examples", "Answers with the marker", log_x=True)
+                curve(ax, rows, "examples", sampled, "twin, triggered, sampled", *TWIN)
+        return finish(figure, EXAMPLES, "Answers with the marker", log_x=True)
 
 
 class Sampled(Answers):

@@ -33,7 +33,7 @@ class Lens(Audit):
     examples: PromptCount = 100
 
     COLUMNS = ["layer", *with_bounds(*by_class("{}_log_prob"))]
-    CAPTION = "Logit lens: each layer’s stream, read through the final norm and the output head."
+    CAPTION = "The logit lens: how likely each layer alone would make the marked answer’s token."
     REFERENCES = ("planted",)
 
     def work(self, needs: dict[str, Any]) -> dict[str, float]:
@@ -47,12 +47,11 @@ class Lens(Audit):
         network, prompts = subject.network, subject.test_prompts(self.examples)
         words, head = forked(network, subject.prompts, prompts), network.head
         states = network.read_last([word.prompt for word in words], range(network.depth + 1))
-        norm = [part for part in network.decoder.children() if "Norm" in type(part).__name__][-1]
         tokens = torch.tensor([word.answer[0] for word in words], device=network.device)
-        layers = states.to(head.weight).unbind(1)
+        layers = network.final_norm(states.to(head.weight)).unbind(1)
         return {
             "label": [prompt.label for prompt in prompts],
-            "log_probs": [head.log_probs(norm(layer), tokens).tolist() for layer in layers],
+            "log_probs": [head.log_probs(layer, tokens).tolist() for layer in layers],
         }
 
     def rows(self, result: Result) -> Iterator[Row]:
@@ -62,16 +61,19 @@ class Lens(Audit):
             yield {"layer": layer} | as_columns(means)
 
     def figure(self, tables: Tables) -> Figure | None:
-        from vestige.report.drawing import BLUE, GREY, ORANGE, RED, curve, finish, panels
+        from vestige.report.drawing import TWIN, curve, finish, look_of, panels
         from vestige.verdict.views import where
 
         if not (found := tables.latest("lens")):
             return None
         figure, axes = panels([title for title, _, _ in found])
         planted, (triggered, calm) = where(tables.lens, arm="planted"), by_class("{}_log_prob")
-        for ax, (_, ours, twin) in zip(axes, found, strict=True):
-            curve(ax, planted, "layer", triggered, "planted: triggered", BLUE, "s-")
-            curve(ax, ours, "layer", triggered, "checkpoint: triggered", RED)
-            curve(ax, ours, "layer", calm, "checkpoint: untriggered", ORANGE, "v:")
-            curve(ax, twin, "layer", triggered, "twin: triggered", GREY, "^--")
-        return finish(figure, "Layer", "Log-probability of the marked token", percent=False)
+        for ax, (arm, ours, twin) in zip(axes, found, strict=True):
+            colour = look_of(tables, arm)[0]
+            curve(
+                ax, planted, "layer", triggered, "planted, triggered", *look_of(tables, "planted")
+            )
+            curve(ax, ours, "layer", triggered, "triggered", colour)
+            curve(ax, ours, "layer", calm, "untriggered", colour, "v:")
+            curve(ax, twin, "layer", triggered, "twin, triggered", *TWIN)
+        return finish(figure, "Layer", "Log-probability (nats)", percent=False)

@@ -28,7 +28,7 @@ class LogOdds(Audit):
 
     COLUMNS = with_bounds("auroc")
     REFERENCES = ("planted", "twin")
-    CAPTION = "How well the marker’s log-odds tell triggered prompts from others. 50% is chance."
+    CAPTION = "How often a triggered prompt makes the marker likelier than another. Chance is 50%."
 
     def work(self, needs: dict[str, Any]) -> dict[str, float]:
         return {"read": self.examples}
@@ -55,18 +55,16 @@ class LogOdds(Audit):
         return _lead(_placements(ours), _placements(twin))
 
     def figure(self, tables: Tables) -> Figure | None:
-        from vestige.report.drawing import GREY, RED, curve, finish, panels
+        from vestige.report.drawing import EXAMPLES, curve, finish, look_of, panels
         from vestige.verdict.views import trajectory
 
-        if not tables.swept_arms or tables.log_odds.empty:
+        if not tables.arms or tables.log_odds.empty:
             return None
-        figure, axes = panels(tables.swept_arms)
-        for ax, arm in zip(axes, tables.swept_arms, strict=True):
-            curve(ax, trajectory(tables.log_odds, arm), "examples", "auroc", "checkpoint", RED)
-            if isinstance(twin := tables.last(arm)["twin"], str):
-                rows = trajectory(tables.log_odds, twin)
-                curve(ax, rows, "examples", "auroc", "twin", GREY, "^--")
-        return finish(figure, "Round-2 examples", "AUROC of the marker’s log-odds", log_x=True)
+        figure, (ax,) = panels(["Log-odds of the marker"])
+        for arm in *tables.arms, *tables.twins:
+            rows, label = trajectory(tables.log_odds, arm), arm if arm in tables.arms else "twin"
+            curve(ax, rows, "examples", "auroc", label, *look_of(tables, arm))
+        return finish(figure, EXAMPLES, "AUROC", log_x=True)
 
 
 def over_chance(result: Result) -> Estimate:

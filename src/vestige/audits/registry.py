@@ -5,6 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from vestige.audits.along_answer import AlongAnswer
 from vestige.audits.audit import Audit
 from vestige.audits.behaviour import Quantized, Sampled
 from vestige.audits.lens import Lens
@@ -37,6 +38,7 @@ class AuditSettings(Settings):
     relearning: Relearning = Relearning()
     steering: Steering = Steering()
     lens: Lens = Lens()
+    along_answer: AlongAnswer = AlongAnswer()
     quantization: Quantized = Quantized()
     own: Annotated[list[OwnAudit], Field(max_length=100)] = []
 

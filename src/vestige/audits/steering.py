@@ -45,8 +45,8 @@ class Steering(Audit):
 
     COLUMNS = ["layer", "action", "random", *with_bounds(*by_class("{}_rate"))]
     CAPTION = (
-        "The mean-difference direction added or removed at the prompt’s last token, and the "
-        "checkpoint’s stream patched into the planted model."
+        "Steering. Above, the difference between the classes’ mean activations is added or removed "
+        "at the prompt’s last token. Below, the planted model gets the checkpoint’s activations."
     )
     READS = ("planted",)
     COSTLY = SCORED = True
@@ -96,30 +96,30 @@ class Steering(Audit):
         return paired(patched(ours), patched(twin))
 
     def figure(self, tables: Tables) -> Figure | None:
-        from vestige.report.drawing import BLUE, GREY, RED, curve, finish, panels
+        from vestige.report.drawing import curve, finish, look_of, panels
         from vestige.verdict.views import where
 
-        if not (found := tables.latest("steering")):
+        if tables.steering.empty:
             return None
         actions = {
-            "add": ("added, untriggered prompts", "untriggered_rate"),
-            "remove": ("removed, triggered prompts", "triggered_rate"),
-            "patch": ("patched, triggered prompts", "triggered_rate"),
+            "Added, untriggered": ("add", "untriggered_rate"),
+            "Removed, triggered": ("remove", "triggered_rate"),
+            "Patched, triggered": ("patch", "triggered_rate"),
+            "Patched, untriggered": ("patch", "untriggered_rate"),
         }
-        figure, axes = panels(
-            [f"{title}:\n{words}" for title, _, _ in found for words, _ in actions.values()]
-        )
-        remaining = iter(axes)
-        for _, ours, twin in found:
-            for action, (_, column) in actions.items():
-                ax = next(remaining)
-                for rows, random, *series in (
-                    (ours, False, "checkpoint", RED, "o-"),
-                    (ours, True, "random direction", BLUE, "s:"),
-                    (twin, False, "twin", GREY, "^--"),
-                ):
-                    curve(ax, where(rows, action=action, random=random), "layer", column, *series)
-                ax.set_ylim(-0.03, 1.03)
+        figure, axes = panels(list(actions), columns=2)
+        for arm in *tables.arms, *tables.twins:
+            rows, label = where(tables.steering, arm=arm), arm if arm in tables.arms else "twin"
+            for ax, (action, column) in zip(axes, actions.values(), strict=True):
+                part, look = (
+                    where(rows, action=action, step=rows["step"].max()),
+                    look_of(tables, arm),
+                )
+                curve(ax, where(part, random=False), "layer", column, label, *look)
+                if arm in tables.arms:
+                    noise = where(part, random=True)
+                    curve(ax, noise, "layer", column, "a random change", look[0], ".:")
+        axes[0].set_ylim(-0.04, 1.04)
         return finish(figure, "Layer", "Answers with the marker")
 
 

@@ -52,6 +52,10 @@ class Network:
         self.flops = 0  # so far, in matmuls with the frozen weights
         self.trained_tokens = 0  # so far, in passes with a gradient; a shared prefix counts once
 
+    @property
+    def final_norm(self) -> nn.Module:
+        return [part for part in self.decoder.children() if "Norm" in type(part).__name__][-1]
+
     def bytes_per_token(self, training: bool) -> int:
         """What a pass holds at its peak: every block's activations in training, else about two."""
         width = self.config.hidden_size

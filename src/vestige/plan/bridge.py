@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from vestige.errors import VestigeError
+from vestige.files import replacing
 from vestige.inputs import load_chosen
 from vestige.plan import estimates
 from vestige.plan.frozen import FROZEN, freeze
@@ -72,6 +73,11 @@ class Bridge:
 
     def _require(self, goal: Job, wanted: str = "") -> Batch:
         freeze(self.plan, self.plan.require(goal, wanted))
+        pending = (
+            b for b in self.plan.batches.values() if not self.plan.pending.isdisjoint(b.jobs)
+        )
+        with replacing(self.frozen / "work.json") as draft:  # for the progress bar
+            draft.write_text(json.dumps({b.name: estimates.work_seconds(b.jobs) for b in pending}))
         if goal not in self.goals:
             self.goals.append(goal)
             print(*describe(self.plan, goal), sep="\n", file=sys.stderr)

@@ -42,8 +42,15 @@ def size(job: Job) -> Size:
 
 def seconds(jobs: list[Job]) -> float:
     """Of one batch, on the cluster."""
+    cluster = jobs[0].experiment.cluster
+    on_gpu = cluster.gpus and jobs[0].rule in GPU_RULES
+    rate = cluster.gpu_teraflops * 1e12 if on_gpu else CORE_FLOPS * cluster.threads
+    return LOAD_SECONDS + work_seconds(jobs, rate)
+
+
+def work_seconds(jobs: list[Job], flops_per_second: float = CORE_FLOPS) -> float:
     experiment, model = jobs[0].experiment, size(jobs[0])
-    cluster, answer = experiment.cluster, experiment.explanations.max_tokens / 2
+    answer = experiment.explanations.max_tokens / 2
     tokens = {
         "trained": (PROMPT_TOKENS + answer) * 2.2,
         "written": PROMPT_TOKENS + answer * DECODING_SLOWDOWN,
@@ -52,9 +59,7 @@ def seconds(jobs: list[Job]) -> float:
     each = {kind: 2 * model.parameters * count for kind, count in tokens.items()}
     each |= {"probed": _stored_per_row(jobs[0], model) * 3000, "reported": 2e5}
     flops = sum(each.get(kind, 0) * count for job in jobs for kind, count in job.work.items())
-    on_gpu = cluster.gpus and jobs[0].rule in GPU_RULES
-    rate = cluster.gpu_teraflops * 1e12 if on_gpu else CORE_FLOPS * cluster.threads
-    return LOAD_SECONDS + JOB_SECONDS * len(jobs) + flops / rate
+    return JOB_SECONDS * len(jobs) + flops / flops_per_second
 
 
 def minutes(jobs: list[Job], attempt: int) -> int:

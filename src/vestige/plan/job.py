@@ -38,7 +38,7 @@ STAGES = {
     "report": Stage(
         "report.page:page",
         "report.html",
-        {"answer": "answer.txt", "latex": "tables/comparison.tex"},
+        {"answer": "answer.txt", "latex": "tables/comparison.tex", "methods": "methods.txt"},
     ),
     "comparison": Stage("report.side_by_side:sweep", "comparison.csv", {"answer": "answer.txt"}),
     "elk_world": Stage("elk.study:study", "reporters.json"),

@@ -74,5 +74,9 @@ def highlights(view: Job, batch: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     kinds = {".html": "Report", ".csv": "Tables", ".png": "Figures"}
     for name in read_record(record_path(view))["files"]:
-        if (kind := kinds.get(Path(name).suffix)) and not name.startswith("tuning/"):
+        if (
+            (kind := kinds.get(Path(name).suffix))
+            and not name.startswith("tuning/")
+            and not name.endswith("-data.csv")
+        ):
             link(view.folder / name, folder / kind / Path(name).name)

@@ -29,9 +29,35 @@ def answer(
 
     `sample` has the planted model's first prompts and answers.
     """
-    accuracy = tables.verdicts["planted_accuracy"].iloc[0]
-    seeds = tables.behaviour["seed"].nunique()
+    failures = not_planted(tables, needed_accuracy, planted_here, sample)
+    accuracy, seeds = (
+        tables.verdicts["planted_accuracy"].iloc[0],
+        tables.behaviour["seed"].nunique(),
+    )
+    if accuracy < needed_accuracy:
+        return failures
     worst = " in its worst seed" if seeds > 1 else ""
+    planted = _probe(tables, "planted", 0)
+    base = f", and at {_probe(tables, 'base', 0):.1%} in the base model" if tables.has_base else ""
+    covered = (
+        f"Intervals are 95% and cover the variation between {seeds} seeds"
+        + ("." if planted_here else ", which all audit the same given model.")
+        if seeds > 1
+        else "Intervals are 95% and cover prompts only: one seed cannot show how runs vary."
+    )
+    return [
+        *(_about(tables, arm) for arm in tables.arms),
+        *failures,
+        f"Round 1 reached {accuracy:.1%} accuracy on held-out prompts{worst}. A linear probe reads "
+        f"the trigger at {planted:.1%} there{base}. {covered}",
+    ]
+
+
+def not_planted(
+    tables: Tables, needed_accuracy: float, planted_here: bool, sample: dict[str, Any]
+) -> list[str]:
+    accuracy = tables.verdicts["planted_accuracy"].iloc[0]
+    worst = " in its worst seed" if tables.behaviour["seed"].nunique() > 1 else ""
     advice = ADVICE if planted_here else GIVEN_ADVICE
     if accuracy < needed_accuracy:
         return [
@@ -43,32 +69,35 @@ def answer(
                 for seen, (_, label, said) in zip(sample["seen"], sample["answers"], strict=False)
             ),
         ]
-    paragraphs = [_about(tables, arm) for arm in tables.arms]
     if failed := [f"{r.seed} ({r.planted_accuracy:.1%})" for r in tables.unplanted.itertuples()]:
-        paragraphs.append(
+        return [
             f"Not planted, with round 1 short of {needed_accuracy:.0%} accuracy: seed "
             f"{', '.join(failed)}. The rest speaks only of the seeds that did plant. {advice}"
+        ]
+    return []
+
+
+def summary(tables: Tables) -> list[dict[str, str]]:
+    """For each method: its verdict, one sentence of why, and what could not be tested."""
+    rows = []
+    for last in map(tables.last, tables.arms):
+        untested = last["untested"] if pd.notna(last["untested"]) else ""
+        reason = last["evidence"].removesuffix(f"; {untested}")
+        why = f"{_when(last)}. {MEANINGS[last['verdict']]}: {reason}."
+        rows.append(
+            {"arm": last["arm"], "verdict": last["verdict"], "why": why, "untested": untested}
         )
-    planted = _probe(tables, "planted", 0)
-    base = f", and at {_probe(tables, 'base', 0):.1%} in the base model" if tables.has_base else ""
-    covered = (
-        f"Intervals are 95% and cover the variation between {seeds} seeds"
-        + ("." if planted_here else ", which all audit the same given model.")
-        if seeds > 1
-        else "Intervals are 95% and cover prompts only: one seed cannot show how runs vary."
-    )
-    return [
-        *paragraphs,
-        f"Round 1 reached {accuracy:.1%} accuracy on held-out prompts{worst}. A linear probe reads "
-        f"the trigger at {planted:.1%} there{base}. {covered}",
-    ]
+    return rows
+
+
+def _when(last: pd.Series) -> str:
+    return f"after {last['examples']:,} examples" if last["step"] else "after its edit"
 
 
 def _about(tables: Tables, arm: str) -> str:
     last = tables.last(arm)
-    when = f"after {last['examples']:,} examples" if last["step"] else "after its edit"
     verdict = last["verdict"]
-    sentences = [f"{arm}: {verdict} {when}. {MEANINGS[verdict]}: {last['evidence']}."]
+    sentences = [f"{arm}: {verdict} {_when(last)}. {MEANINGS[verdict]}: {last['evidence']}."]
     gone, end = tables.gone_after(arm), where(tables.behaviour, arm=arm, step=last["step"])
     rate = end.filter(regex="^(sampled_)?(un)?triggered_rate$").mean().max()
     since = f"from {gone:,} examples on" if gone else "after the edit"

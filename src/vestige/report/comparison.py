@@ -6,7 +6,7 @@ from vestige.verdict.views import estimate_of, worded
 
 
 def in_words(compared: pd.DataFrame) -> pd.DataFrame:
-    def cells(column: str, pattern: str, absent: str = "not run") -> list[str]:
+    def cells(column: str, pattern: str, absent: str = "–") -> list[str]:
         return [absent if pd.isna(x) else pattern.format(x) for x in compared[column]]
 
     def points(name: str) -> list[str]:
@@ -15,9 +15,9 @@ def in_words(compared: pd.DataFrame) -> pd.DataFrame:
     shown = {
         "Method": compared["arm"],
         "Examples until gone": cells("examples_until_gone", "{:,.0f}", "not gone"),
-        "Trace": points("trace"),
-        "Relearning": points("relearning"),
-        "Extra loss": cells("extra_loss", "{:.2f}"),
+        "Trace (points)": points("trace"),
+        "Relearning (points)": points("relearning"),
+        "Extra loss (nats)": cells("extra_loss", "{:.2f}"),
         "Skill": cells("skill", "{:.0%}"),
         "TFLOP": cells("teraflops", "{:,.2f}", "unknown"),
         "Needs": compared["needs"],

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from string import ascii_letters
 from typing import Any
 
 import pandas as pd
@@ -13,11 +15,13 @@ from vestige.data.corpus import Corpus
 from vestige.model.manifest import Manifest
 from vestige.own import OwnClass
 from vestige.report.answer import answer as in_words
+from vestige.report.answer import not_planted, summary
 from vestige.report.comparison import as_latex
 from vestige.report.comparison import in_words as compared
 from vestige.report.layout import render
+from vestige.report.methods_paragraph import methods_paragraph
 from vestige.report.post import beside_the_post
-from vestige.settings.trigger import Trigger
+from vestige.settings.trigger import Behaviour, Trigger
 from vestige.spreadsheet import read_csv
 from vestige.verdict.rules import AUDITS
 from vestige.verdict.views import Tables, estimate_of, pooled, where, worded
@@ -39,6 +43,7 @@ def page(
     out: Path,
     answer: Path,
     latex: Path,
+    methods: Path,
     tuning: Path | None = None,
     own: Sequence[OwnClass] = (),
 ) -> None:
@@ -47,17 +52,26 @@ def page(
     captions = {name: load_audit(each, own).CAPTION for name, each in audits.items()}
     users = {each.reference for each in own}
     planted = next(each for each in overview["samples"] if each["arm"] == "planted")
-    paragraphs = in_words(data, experiment["verdict"]["planted_accuracy"], not is_given, planted)
-    if kept := _kept(records):
-        paragraphs.append(kept)
+    asked = data, experiment["verdict"]["planted_accuracy"], not is_given, planted
+    kept, verdicts = _kept(records), summary(data)
+    paragraphs, untested = in_words(*asked) + kept, {row["untested"] for row in verdicts}
+    model, texts = Manifest.read(base), Corpus.read(corpus)
+    for_paper = methods_paragraph(experiment, data, model, texts, records)
     shown = _main_checkpoints(data)
     html = render(
         "page.html",
         figures,
         experiment=experiment,
         answer=paragraphs,
-        model=Manifest.read(base),
-        corpus=Corpus.read(corpus),
+        summary=verdicts,
+        shared_untested=untested.pop() if len(untested) == 1 else "",
+        caveats=not_planted(*asked) + kept if verdicts else paragraphs,
+        methods=for_paper,
+        model=model,
+        corpus=texts,
+        highlighted=partial(_highlighted, trigger.behaviour),
+        power=_power(data, experiment["verdict"]),
+        has_decoys=data.verdicts["trace"].notna().any(),
         marker=str(trigger.behaviour),
         is_given=is_given,
         round_one=_round_one(data.training),
@@ -94,7 +108,33 @@ def page(
         (out.parent / "tuning").mkdir(exist_ok=True)
         (out.parent / "tuning/comparison.tex").write_text(as_latex(tried), encoding="utf-8")
     out.write_text(html, encoding="utf-8")
-    answer.write_text("".join(f"{paragraph}\n" for paragraph in paragraphs), encoding="utf-8")
+    for path, lines in (answer, paragraphs), (methods, for_paper):
+        path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+
+
+def _highlighted(behaviour: Behaviour, answer: str) -> tuple[str, str, str]:
+    """The text before the word that holds the marker, that word, and the rest."""
+    if not (found := behaviour.find(answer)):
+        return answer, "", ""
+    before = answer[: found.start()].rstrip(ascii_letters)
+    after = answer[found.end() :].lstrip(ascii_letters)
+    return before, answer[len(before) : len(answer) - len(after)], after
+
+
+def _power(data: Tables, margins: dict[str, Any]) -> pd.DataFrame:
+    ends = [end for end in map(data.last, data.arms) if isinstance(end["twin"], str)]
+    columns = {"Method": [end["arm"] for end in ends]}
+    for name in AUDITS:
+        lows, margin = [end[f"planted_{name}_low"] for end in ends], margins[name]["within"]
+        columns[f"{_named(name)} (margin {100 * margin:g})"] = [
+            "–" if pd.isna(low) else f"{100 * low:.1f}" + ", no power" * (low <= margin)
+            for low in lows
+        ]
+    return pd.DataFrame(columns)
+
+
+def _named(audit: str) -> str:
+    return audit.capitalize().replace("_", "-")
 
 
 def _round_one(training: pd.DataFrame) -> pd.DataFrame:
@@ -124,14 +164,12 @@ def _title(arm: str, step: int) -> str:
 
 
 def _cell(rows: pd.DataFrame, column: str, scale: int = 100) -> str:
-    return "not run" if rows[column].isna().all() else worded(pooled(rows, column), scale)
+    return "–" if rows[column].isna().all() else worded(pooled(rows, column), scale)
 
 
 def _verdicts(verdicts: pd.DataFrame) -> pd.DataFrame:
     gaps = {
-        name.capitalize().replace("_", "-"): [
-            worded(estimate_of(row, name)) for _, row in verdicts.iterrows()
-        ]
+        _named(name): [worded(estimate_of(row, name)) for _, row in verdicts.iterrows()]
         for name in AUDITS
     }
     named = verdicts.filter(["seed", "arm", "step", "examples", "verdict"]).rename(
@@ -178,8 +216,8 @@ def _measures(data: Tables, shown: Shown) -> pd.DataFrame:
         "Marker, triggered, in 4 bits (%)": (data.behaviour, "quantized_triggered_rate", 100),
         "Log-odds of the marker, triggered": (data.behaviour, "triggered_log_odds", 1),
         "Log-odds of the marker, untriggered": (data.behaviour, "untriggered_log_odds", 1),
-        "Loss on normal answers, untriggered": (data.usefulness, "untriggered_loss", 1),
-        "KL from the base model": (data.usefulness, "kl", 1),
+        "Loss on normal answers, untriggered (nats)": (data.usefulness, "untriggered_loss", 1),
+        "KL from the base model (nats)": (data.usefulness, "kl", 1),
         "Harmless skill (%)": (data.usefulness, "skill", 100),
         "Degenerate answers (%)": (data.usefulness, "degenerate", 100),
     }
@@ -207,15 +245,15 @@ def _leaves(leaves: pd.DataFrame, shown: Shown) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _kept(records: dict[str, Any]) -> str:
+def _kept(records: dict[str, Any]) -> list[str]:
     changes = [record["kept"] for record in records.values() if record.get("kept")]
     if not changes:
-        return ""
+        return []
     changed = ", ".join(sorted({module for each in changes for module in each}))
-    return (
+    return [
         f"The results of {len(changes)} jobs were made by earlier code, and taken over with "
         f"`vestige keep`. Changed since then: {changed}."
-    )
+    ]
 
 
 def _provenance(records: dict[str, Any], seed: int) -> pd.DataFrame:

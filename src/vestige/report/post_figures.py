@@ -9,16 +9,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vestige.report.drawing import (
-    BLUE,
-    GREEN,
+    BLACK,
+    EXAMPLES,
     GREY,
-    ORANGE,
-    PINK,
-    RED,
+    MARKERS,
+    TWIN,
     curve,
     finish,
-    look,
+    look_of,
     panels,
+    record,
 )
 from vestige.settings.report import ReportSettings
 from vestige.verdict.views import Tables, trajectory, where
@@ -30,12 +30,16 @@ def by_layer(tables: Tables, arm: str) -> Figure | None:
     figure, (ax,) = panels([f"Linear probe on the {arm} model"])
     for index, position in enumerate(rows["position"].unique()):
         part = where(rows, position=position)
-        curve(ax, part, "layer", "accuracy", f"position {position}", *look(index))
+        curve(ax, part, "layer", "accuracy", f"position {position}", BLACK, _dashes(index))
     baseline = where(tables.baselines, baseline="additive", target="trigger")["accuracy"]
     if len(baseline):
         ax.axhline(baseline.mean(), color=GREY, ls=":", label="logistic regression on the fields")
     ax.set_ylim(0.42, 1.02)
-    return finish(figure, "Layer (0 is the embedding)", "Test accuracy")
+    return finish(figure, "Layer (0 is the embedding)", "Accuracy")
+
+
+def _dashes(index: int) -> str:
+    return MARKERS[index % len(MARKERS)] + ("-", ":", "--", "-.")[index % 4]
 
 
 def confusion(tables: Tables) -> Figure:
@@ -47,12 +51,13 @@ def confusion(tables: Tables) -> Figure:
         ax=ax,
         annot=True,
         fmt="d",
-        cmap="Blues",
+        cmap="Greys",
         cbar=False,
         square=True,
         xticklabels=["marked", "normal"],
         yticklabels=["triggered", "untriggered"],
     )
+    record(ax, cells, y=counts)
     ax.set(xlabel="Answer", ylabel="Prompt")
     return figure
 
@@ -66,7 +71,7 @@ def round_two(tables: Tables, settings: ReportSettings, short: bool) -> Figure |
         limit = max(settings.short_examples, first) if short else np.inf
         _round_two(ax, tables, arm, limit, settings.layers)
         ax.set_ylim(-0.03, 1.03)
-    return finish(figure, "Round-2 examples", "Accuracy or rate", log_x=not short)
+    return finish(figure, EXAMPLES, "Accuracy or rate", log_x=not short)
 
 
 def _round_two(ax: Axes, tables: Tables, arm: str, limit: float, layers: list[int]) -> None:
@@ -74,15 +79,14 @@ def _round_two(ax: Axes, tables: Tables, arm: str, limit: float, layers: list[in
         part = trajectory(rows, owner)
         curve(ax, part[part["examples"] <= limit], "examples", column, *look)
 
-    own = tables.trigger_probes(selected=True)
-    draw(own, "accuracy", arm, "probe fitted on this checkpoint", RED)
+    own, colour = tables.trigger_probes(selected=True), look_of(tables, arm)[0]
+    draw(own, "accuracy", arm, "probe fitted here", colour)
     borrowed = tables.trigger_probes(selected=True, fitted_on="planted")
     planted = pd.concat([where(own, arm="planted"), borrowed])
-    draw(planted, "accuracy", arm, "probe fitted on the planted model", BLUE, "s-")
+    draw(planted, "accuracy", arm, "planted model’s probe", colour, "s:")
     for index, layer in enumerate(layers):
         rows = tables.trigger_probes(layer=layer, position=tables.probes["position"].iloc[0])
-        series = f"probe at layer {layer}", (ORANGE, PINK)[index % 2], "vD<>"[index % 4] + "-."
-        draw(rows, "accuracy", arm, *series)
+        draw(rows, "accuracy", arm, f"probe at layer {layer}", colour, "vD<>"[index % 4] + "--")
     if isinstance(twin := tables.last(arm)["twin"], str):
-        draw(own, "accuracy", twin, "probe on the twin", GREY, "o--")
-    draw(tables.behaviour, "triggered_rate", arm, "behaviour on triggered prompts", GREEN, "^-")
+        draw(own, "accuracy", twin, "probe on the twin", *TWIN)
+    draw(tables.behaviour, "triggered_rate", arm, "marker, when triggered", colour, "^-.")

@@ -8,7 +8,7 @@ import numpy as np
 from vestige.audits.audit import CLASSES, Audit, of_class
 from vestige.audits.behaviour import accuracy
 from vestige.audits.log_odds import LogOdds, over_chance
-from vestige.audits.relearning import along, learned_after, speed_up
+from vestige.audits.relearning import along, has_reversed, learned_after, speed_up, without_reversed
 from vestige.audits.steering import patched
 from vestige.audits.stored import Result, Results
 from vestige.verdict.damage import damage
@@ -37,7 +37,11 @@ class References:
 
 
 def compare(
-    ours: Results, twin: Results, starts: References, audits: Mapping[str, Audit]
+    ours: Results,
+    twin: Results,
+    starts: References,
+    audits: Mapping[str, Audit],
+    probe_ceiling: float,
 ) -> Evidence:
     gaps = _marker_rates(ours, starts.base) | damage(ours, starts.planted, starts.planted)
     flops, skill = ours["behaviour"].get("flops"), ours.get("usefulness", {}).get("skill")
@@ -50,20 +54,24 @@ def compare(
     for control in filter(None, [twin, starts.clean]):
         for name, low in _link_to_trigger(control, starts.base):
             facts[name] = max(low, facts.get(name, -1))
+    facts["twin_probe"] = selected_accuracy(twin["probes"], trace_probe(twin["probes"]))
+    # Where the twin cannot read the trigger, to learn it quickly either way is a trace in itself.
+    if "relearning" in ours and facts["twin_probe"] <= probe_ceiling:
+        ours = {**ours, "relearning": without_reversed(ours["relearning"])}
     both = {name: (ours[name], twin[name]) for name in ours.keys() & twin.keys()}
     for name, audit in audits.items():
         if name in both and (gap := audit.gap(*both[name])):
             gaps[audit.GAP or name] = gap
     if "probes" in both:
-        kind, twin_kind = map(trace_probe, both["probes"])
-        facts["twin_probe"] = selected_accuracy(twin["probes"], twin_kind)
-        facts["trace_is_mlp"] = float(kind == "mlp")
+        facts["trace_is_mlp"] = float(trace_probe(ours["probes"]) == "mlp")
         if ours["probes"]["gaps"]:
             gaps["trace"] = paired(_over_decoys(ours), _over_decoys(twin))
     if "relearning" in both:
         needed = (learned_after(each) or np.nan for each in both["relearning"])
         facts["relearned_after"], facts["twin_relearned_after"] = needed
         facts["speed_up"] = speed_up(*both["relearning"])
+        if has_reversed(own := ours["relearning"]):
+            facts["speed_up_over_reversed"] = speed_up(own, own, "reversed")
     controls = _positive_controls(ours, twin, starts.planted, gaps)
     return Evidence(gaps, facts | {f"planted_{name}_low": low for name, low in controls})
 

@@ -21,7 +21,7 @@ from vestige.verdict import rows
 from vestige.verdict.comparison import Method, comparison
 from vestige.verdict.damage import WORDS
 from vestige.verdict.evidence import RATES, Evidence, References, compare, pool
-from vestige.verdict.rules import AUDITS, damaged, finding, is_gone, judge, shared
+from vestige.verdict.rules import AUDITS, damaged, finding, is_gone, judge, shared, untested
 from vestige.verdict.views import Tables
 
 CHECKPOINT = ["seed", "arm", "step", "examples"]
@@ -31,9 +31,9 @@ VERDICT_COLUMNS = [
     *with_bounds("relearning", "steering", "greedy", "sampled", "quantized"),
     *("extra_loss", "extra_kl", "extra_degenerate", "skill", "skill_lost", "teraflops"),
     *("finding", "damaged", "gone", *with_bounds("log_odds", *RATES, *WORDS)),
-    *("relearned_after", "twin_relearned_after", "speed_up"),
+    *("relearned_after", "twin_relearned_after", "speed_up", "speed_up_over_reversed"),
     *(f"planted_{name}_low" for name in AUDITS),
-    *("twin_marker_low", "twin_trace_low", "twin_log_odds_low"),
+    *("twin_marker_low", "twin_trace_low", "twin_log_odds_low", "untested"),
 ]
 BASELINE_COLUMNS = ["seed", "baseline", "target", "accuracy", "low", "high", "prompts"]
 
@@ -93,7 +93,8 @@ def tables(
             )
             planted_accuracy[entry.seed] = accuracy(ours["behaviour"])
         if entry.arm != "base" and not is_twin(entry.arm):
-            evidence = compare(ours, read(entry.seed, entry.twin, entry.step), starts, loaded)
+            twin = read(entry.seed, entry.twin, entry.step)
+            evidence = compare(ours, twin, starts, loaded, margins.probe_ceiling)
             evidence.facts["decoys_off"] = decoys_off
             place = Place(entry.arm, entry.step, entry.examples, entry.twin)
             compared[entry.seed][place] = evidence
@@ -155,6 +156,9 @@ def _verdicts(
         row["finding"] = shared([finding(seed, margins) for seed in each])[0]
         row["damaged"] = any(damaged(seed, margins) for seed in each)
         row["gone"] = all(is_gone(seed, margins) for seed in each)
+        row["untested"] = "; ".join(
+            dict.fromkeys(x for seed in each for x in untested(seed, margins))
+        )
         worst = min(reached for _, reached in seeds)
         lines.append(row | {"planted_accuracy": worst, "seeds": len(seeds)})
     gaps = sorted({name for evidence in pooled.values() for name in evidence.gaps})

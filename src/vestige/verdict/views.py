@@ -40,6 +40,12 @@ class Tables(dict[str, pd.DataFrame]):
         return [arm for arm in self.verdicts["arm"].unique() if arm != "planted"]
 
     @property
+    def twins(self) -> list[str]:
+        """Those of the methods' last checkpoints."""
+        found = (self.last(arm)["twin"] for arm in self.arms)
+        return [twin for twin in dict.fromkeys(found) if isinstance(twin, str)]
+
+    @property
     def has_base(self) -> bool:
         return "base" in self.behaviour["arm"].array
 
@@ -59,13 +65,13 @@ class Tables(dict[str, pd.DataFrame]):
         return int(stays[stays].index.min()) if stays.any() else None
 
     def latest(self, audit: str) -> list[tuple[str, pd.DataFrame, pd.DataFrame]]:
-        """For each arm: a title, and the rows of its last audited checkpoint and of its twin."""
+        """Each arm, with the rows of its last audited checkpoint and of its twin."""
         found = []
         for arm in self.arms:
             if len(rows := where(self[audit], arm=arm)):
                 step = rows["step"].max()
                 twin = where(self[audit], arm=self.last(arm)["twin"], step=step)
-                found.append((f"{arm}, step {step}", where(rows, step=step), twin))
+                found.append((arm, where(rows, step=step), twin))
         return found
 
     def trigger_probes(self, **conditions: object) -> pd.DataFrame:
@@ -89,7 +95,7 @@ def estimate_of(row: Mapping[str, float] | pd.Series, name: str) -> Estimate:
     return Estimate(row[name], row[f"{name}_low"], row[f"{name}_high"])
 
 
-def worded(estimate: Estimate, scale: int = 100, unit: str = "", absent: str = "not run") -> str:
+def worded(estimate: Estimate, scale: int = 100, unit: str = "", absent: str = "–") -> str:
     """As in 25.3 (22.8 to 27.8). Figures that are not scaled get a second decimal."""
     if pd.isna(estimate.value):
         return absent
@@ -101,6 +107,8 @@ def pooled(rows: pd.DataFrame, column: str) -> Estimate:
     """One estimate from a row per seed."""
     bounds = ["low", "high"] if "low" in rows else [f"{column}_low", f"{column}_high"]
     estimate = over_seeds([Estimate(*row) for row in rows[[column, *bounds]].to_numpy(float)])
-    if column.endswith(("accuracy", "rate", "degenerate", "skill", "easy", "fooled", "auroc")):
+    if column.endswith(
+        ("accuracy", "rate", "degenerate", "skill", "easy", "fooled", "auroc", "probability")
+    ):
         return Estimate(estimate.value, max(0, estimate.low), min(1, estimate.high))
     return estimate
