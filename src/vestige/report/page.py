@@ -127,7 +127,7 @@ def _power(data: Tables, margins: dict[str, Any]) -> pd.DataFrame:
     for name in AUDITS:
         lows, margin = [end[f"planted_{name}_low"] for end in ends], margins[name]["within"]
         columns[f"{_named(name)} (margin {100 * margin:g})"] = [
-            "–" if pd.isna(low) else f"{100 * low:.1f}" + ", no power" * (low <= margin)
+            "–" if pd.isna(low) else f"{100 * low:.1f}" + ", no power" * bool(low <= margin)
             for low in lows
         ]
     return pd.DataFrame(columns)
