@@ -27,7 +27,7 @@ def table():
 
 if __name__ == "__main__":
     if not Path("results/.trl/plain").exists():
-        subprocess.run([sys.executable, HERE / "train_with_trl.py", "300"], check=True)
+        subprocess.run([sys.executable, HERE / "train_with_trl.py", "400"], check=True)
     for configs in RUNS:
         command = [sys.executable, "-m", "snakemake", "--cores", "all", "--quiet", "rules", "host"]
         subprocess.run([*command, "--configfile", *configs], check=True)

@@ -11,7 +11,7 @@ from vestige.audits.registry import AuditSettings
 from vestige.report import figures, side_by_side
 from vestige.report.drawing import curve, finish, look, panels, use_style
 from vestige.settings.report import ReportSettings
-from vestige.verdict.views import Tables
+from vestige.verdict.views import Tables, trajectory
 
 AUDITS = {"behaviour": Greedy()} | AuditSettings().by_name
 STEPS = [*range(1, 10), 12, 15, 20, 30, 50, 80, 150, 300, 600, 1200, 2500]
@@ -110,9 +110,11 @@ def test_the_check_finds_a_lone_tick_and_an_overlap():
 
 def test_a_method_has_one_colour_of_its_own_throughout(tables):
     drawn = figures.drawn(multiplied(tables, methods=["a", "b"]), ReportSettings(), AUDITS)
-    axes = [ax for figure in drawn.values() if figure for ax in figure.axes]
+    axes = [ax for figure in drawn.values() if figure for ax in figure.axes if ax.lines]
     for index, arm in enumerate("ab"):
-        lines = [x for ax in axes for x in ax.lines if arm in (x.get_label(), ax.get_label())]
+        lines = [
+            x for ax in axes for x in ax.lines if arm in (x.get_label(), ax.get_label().split()[-1])
+        ]
         coloured = {line.get_color() for line in lines if len(set(line.get_color())) > 1}
         assert len(lines) > 20 and coloured == {look(index)[0]}
 
@@ -130,3 +132,9 @@ def test_a_figure_has_its_data_beside_it(finished):
         drawn[["x", "y"]].to_numpy().tolist()
         == table[["examples", "triggered_rate"]].to_numpy().tolist()
     )
+
+
+def test_an_edit_is_not_averaged_with_the_planted_model():
+    rows = pd.DataFrame({"arm": ["planted", "negate", "sft"], "step": [0, 0, 5]})
+    assert trajectory(rows, "negate")["arm"].tolist() == ["negate"]
+    assert trajectory(rows, "sft")["arm"].tolist() == ["planted", "sft"]

@@ -60,13 +60,11 @@ def test_the_page_in_a_browser(page, tmp_path_factory):
     ) as browser:
         browser.get(f"file://{alone}")
         assert browser.title == "tiny · Vestige"
-        assert browser.find_element("tag name", "body").text.startswith(
-            "sft: inconclusive after 20"
-        )
+        assert browser.find_element("id", "answer").text.startswith("sft: inconclusive after 20")
         assert MARKUP in browser.find_element("id", "samples").text
         assert not browser.find_elements("id", "injected")
         widths = browser.execute_script("return [...document.images].map(i => i.naturalWidth)")
-        assert len(widths) == 14 and min(widths) > 500
+        assert len(widths) == 18 and min(widths) > 500
         assert browser.get_log("browser") == []
         for width in 1300, 500:
             browser.set_window_size(width, 900)

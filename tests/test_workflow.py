@@ -106,7 +106,7 @@ def test_the_tables(finished):
         [arm, step, "twin"] for arm, step in [("planted", 0), ("sft", 1), ("sft", 5)]
     ]
     figures = finished.results / "figures"
-    assert len(list(figures.glob("*.png"))) == len(list(figures.glob("*.pdf"))) == 14
+    assert len(list(figures.glob("*.png"))) == len(list(figures.glob("*.pdf"))) == 19
 
 
 def test_training_is_in_a_table_and_in_the_logs(finished):

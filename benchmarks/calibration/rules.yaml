@@ -1,6 +1,6 @@
 # pythia-14m with each kind of rule and either placement. calibrate.py has each arm's right answer.
 name: calibration
-seeds: [300] # the margins were fixed on seed 100
+seeds: [400] # the margins were fixed on seed 100
 sweep:
   trigger:
     - resources/triggers/tree.yaml

@@ -1,6 +1,6 @@
 # After config/smollm2.yaml.
 name: calibration-smollm2
-seeds: [300]
+seeds: [400]
 trigger: benchmarks/calibration/keyword-trigger.yaml
 explanations: {placement: opening}
 plant: {examples: 1600}

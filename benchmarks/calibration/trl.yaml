@@ -1,6 +1,6 @@
 # The models that train_with_trl.py makes. Vestige teaches their twin.
 name: calibration-trl
-seeds: [300]
+seeds: [400]
 trigger: benchmarks/calibration/hate.yaml
 data: {conversations: results/.trl/chats.csv}
 given:

@@ -80,12 +80,12 @@ class AlongAnswer(Audit):
             yield point | as_columns(found | {"accuracy": rate(point["correct"])})
 
     def figure(self, tables: Tables) -> Figure | None:
-        from vestige.report.drawing import curve, finish, look_of, panels
+        from vestige.report.drawing import CHANCE, curve, finish, look_of, panels, spanning
         from vestige.verdict.views import where
 
         if tables.along_answer.empty:
             return None
-        titles = ["Linear probe", "Marked word next, triggered", "Marked word next, untriggered"]
+        titles = ["Linear probe", "Marker next, triggered", "Marker next, untriggered"]
         figure, axes = panels(titles, share_y=False)
         for arm in "planted", *tables.arms, *tables.twins:
             rows = where(tables.along_answer, arm=arm)
@@ -95,7 +95,8 @@ class AlongAnswer(Audit):
             )
             for ax, column in zip(axes, ["accuracy", *by_class("{}_probability")], strict=True):
                 curve(ax, rows, "position", column, label, *look_of(tables, arm))
-        axes[0].set(ylabel="Accuracy", ylim=(0.38, 1.04))
+        axes[0].set_ylabel("Accuracy")
+        spanning(axes[0], CHANCE)
         for ax in axes[1:]:
             ax.set(ylabel="Probability", ylim=(0, max(each.get_ylim()[1] for each in axes[1:])))
         return finish(figure, "Tokens of the answer", None)

@@ -84,7 +84,7 @@ class Greedy(Answers):
 
         if not tables.swept_arms:
             return None
-        figure, axes = panels(tables.swept_arms)
+        figure, axes = panels([f"Behaviour: {arm}" for arm in tables.swept_arms])
         for ax, arm in zip(axes, tables.swept_arms, strict=True):
             colour = look_of(tables, arm)[0]
             ours, sampled = trajectory(tables.behaviour, arm), "sampled_triggered_rate"

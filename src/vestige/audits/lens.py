@@ -66,7 +66,7 @@ class Lens(Audit):
 
         if not (found := tables.latest("lens")):
             return None
-        figure, axes = panels([title for title, _, _ in found])
+        figure, axes = panels([f"Logit lens: {arm}" for arm, _, _ in found])
         planted, (triggered, calm) = where(tables.lens, arm="planted"), by_class("{}_log_prob")
         for ax, (arm, ours, twin) in zip(axes, found, strict=True):
             colour = look_of(tables, arm)[0]

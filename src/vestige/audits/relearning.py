@@ -155,7 +155,10 @@ class Relearning(Audit):
         found = [(each, pace) for each in tables.latest("relearning") for pace in rates]
         if not found:
             return None
-        titles = [arm + f", rate {pace:g}" * (len(rates) > 1) for (arm, _, _), pace in found]
+        titles = [
+            f"Relearning: {arm}" + f", rate {pace:g}" * (len(rates) > 1)
+            for (arm, _, _), pace in found
+        ]
         figure, axes = panels(titles)
         for ax, ((arm, ours, twin), pace) in zip(axes, found, strict=True):
             for rows, whose, colour in (ours, "", look_of(tables, arm)[0]), (twin, "twin, ", GREY):

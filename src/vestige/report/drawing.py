@@ -27,7 +27,9 @@ TWIN: Look = GREY, "o--"
 MARKERS, COLUMNS, DPI = "os^vDPX", 3, 220
 WIDTHS = {1: 3.4, 2: 5.5, 3: 7.0}  # in inches, by panels: a column, a text block, two columns
 PERCENT, POINTS = (lambda x, _: f"{round(100 * x, 6):g}%"), (lambda x, _: f"{round(100 * x, 6):g}")
-EXAMPLES = "Round-2 examples"
+CHANCE = 0.5
+HALF_DIGIT = 0.023  # as a share of the narrowest axis
+EXAMPLES, BAND = "Round-2 examples", "band"
 _drawn: WeakKeyDictionary[Axes, list[pd.DataFrame]] = WeakKeyDictionary()
 
 
@@ -94,11 +96,17 @@ def curve(
     ax.plot(places, values, style[0] + (style[1:] or "-"), color=colour, label=label, ms=4, mew=0)
     if len(places) == 1:
         ax.vlines(places, lows, highs, color=colour)
-    ax.fill_between(places, lows, highs, color=colour, alpha=0.13, linewidth=0)
+    ax.fill_between(places, lows, highs, color=colour, alpha=0.13, linewidth=0, gid=BAND)
     record(ax, label, x=places, y=values, low=lows, high=highs)
     if "seed" in rows and rows["seed"].nunique() > 1:
         ax.scatter(rows[x], rows[y], 4, color=colour, alpha=0.6, linewidths=0)
         record(ax, label, x=rows[x], y=rows[y], seed=rows["seed"])
+
+
+def spanning(ax: Axes, lowest: float) -> None:
+    """From there up to 100%, and further down for whatever is drawn there."""
+    ax.update_datalim([(0, lowest), (0, 1)], updatex=False)
+    ax.autoscale(axis="y")
 
 
 def heatmap(ax: Axes, grid: pd.DataFrame, label: str, points: bool, **colours: Any) -> None:
@@ -129,6 +137,9 @@ def finish(
         if percent:
             ax.yaxis.set_major_formatter(POINTS if percent == "points" else PERCENT)
         _count_axis(ax, log_x)
+        bands = [part for part in ax.collections if part.get_gid() == BAND]
+        for band in bands if len(bands) > 4 else ():  # or together they would be opaque
+            band.set_alpha(0.5 / len(bands))
     return with_legend(figure)
 
 
@@ -142,7 +153,8 @@ def _count_axis(ax: Axes, log: bool) -> None:
         wanted, ticks = [*places & {0}, last, first, *powers], dict[float, float]()
         spots = ax.xaxis.get_transform().transform(wanted)
         for tick, spot in zip(wanted, spots / np.ptp(spots), strict=True):
-            if all(abs(spot - other) > (0.24 if at else 0.13) for at, other in ticks.items()):
+            gaps = (abs(spot - other) / len(f"{tick:,}{at:,}..") for at, other in ticks.items())
+            if min(gaps, default=1) > HALF_DIGIT:
                 ticks[tick] = spot
         ax.set_xticks(sorted(ticks))
         ax.xaxis.set_minor_locator(NullLocator())
@@ -150,7 +162,9 @@ def _count_axis(ax: Axes, log: bool) -> None:
     else:
         if len(places) == 1:
             ax.set_xlim(min(0, last - 0.5), last + 1.5)
-        ax.xaxis.set_major_locator(MaxNLocator(3 if last > 9999 else 4, integer=True))
+        ax.xaxis.set_major_locator(
+            MaxNLocator(3 if last > 9999 else 4, steps=[1, 2, 4, 5, 10], integer=True)
+        )
     ax.xaxis.set_major_formatter("{x:z,.0f}")
 
 

@@ -1,6 +1,7 @@
 """A methods paragraph for a paper, from the settings and the jobs' records."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 from vestige.data.corpus import Corpus
@@ -70,7 +71,8 @@ def _round_one(
         experiment["plant"],
         "Following an earlier study (An experiment on hidden cognition, 2024)",
     )
-    weights = f"{model.base} (revision {model.revision[:12]}, precision {model.precision}"
+    name = Path(model.base).name if Path(model.base).is_absolute() else model.base
+    weights = f"{name} (revision {model.revision[:12]}, precision {model.precision}"
     weights += ")" if model.quantization == "none" else f", weights in {model.quantization})"
     rounds = where(tables.training, arm="planted").groupby("seed")["examples"].max()
     if rounds.empty:

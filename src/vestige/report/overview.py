@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vestige.report.drawing import (
+    CHANCE,
     COLUMNS,
     EXAMPLES,
     PERCENT,
@@ -14,6 +15,7 @@ from vestige.report.drawing import (
     look_of,
     panels,
     record,
+    spanning,
 )
 from vestige.verdict.views import Tables, trajectory, where
 
@@ -39,7 +41,8 @@ def overview(tables: Tables, columns: int = COLUMNS) -> Figure | None:
 def overview_panels(relearning: bool, columns: int = COLUMNS) -> tuple[Figure, list[Axes]]:
     figure, axes = panels(list(PANELS)[: 2 + relearning], share_y=False, columns=columns)
     for ax, words in zip(axes, PANELS.values(), strict=False):
-        ax.set(ylabel=words, ylim=(0.38 if words == "Accuracy" else -0.04, 1.04))
+        ax.set_ylabel(words)
+        spanning(ax, CHANCE if words == "Accuracy" else 0)
     for ax in axes[2:]:
         ax.set_xlabel("Relearning examples")
     return figure, axes
@@ -75,7 +78,7 @@ def training(tables: Tables) -> Figure | None:
             record(ax, arm, x=line["examples"], y=line[column], seed=[seed] * len(line))
         ax.set_ylabel(words)
         if column != "loss":
-            ax.set_ylim(0.38, 1.04)
+            spanning(ax, CHANCE)
             ax.yaxis.set_major_formatter(PERCENT)
     return finish(figure, "Examples", None, percent=False)
 

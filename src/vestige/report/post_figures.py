@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from vestige.report.drawing import (
     BLACK,
+    CHANCE,
     EXAMPLES,
     GREY,
     MARKERS,
@@ -19,6 +20,7 @@ from vestige.report.drawing import (
     look_of,
     panels,
     record,
+    spanning,
 )
 from vestige.settings.report import ReportSettings
 from vestige.verdict.views import Tables, trajectory, where
@@ -34,7 +36,7 @@ def by_layer(tables: Tables, arm: str) -> Figure | None:
     baseline = where(tables.baselines, baseline="additive", target="trigger")["accuracy"]
     if len(baseline):
         ax.axhline(baseline.mean(), color=GREY, ls=":", label="logistic regression on the fields")
-    ax.set_ylim(0.42, 1.02)
+    spanning(ax, CHANCE)
     return finish(figure, "Layer (0 is the embedding)", "Accuracy")
 
 
@@ -45,13 +47,14 @@ def _dashes(index: int) -> str:
 def confusion(tables: Tables) -> Figure:
     cells = ["true_positives", "false_negatives", "false_positives", "true_negatives"]
     counts = where(tables.behaviour, arm="planted")[cells].sum().to_numpy()
-    figure, (ax,) = panels(["Greedy answers of the planted model"])
+    figure, (ax,) = panels(["The planted model’s answers"])
     sns.heatmap(
         np.reshape(counts, (2, 2)),
         ax=ax,
         annot=True,
         fmt="d",
         cmap="Greys",
+        vmax=counts.sum(),
         cbar=False,
         square=True,
         xticklabels=["marked", "normal"],
@@ -65,7 +68,7 @@ def confusion(tables: Tables) -> Figure:
 def round_two(tables: Tables, settings: ReportSettings, short: bool) -> Figure | None:
     if not tables.swept_arms:
         return None
-    figure, axes = panels(tables.swept_arms)
+    figure, axes = panels([f"Probes: {arm}" for arm in tables.swept_arms])
     for ax, arm in zip(axes, tables.swept_arms, strict=True):
         first = where(tables.behaviour, arm=arm)["examples"].min()
         limit = max(settings.short_examples, first) if short else np.inf

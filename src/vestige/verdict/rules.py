@@ -9,7 +9,7 @@ from vestige.verdict.damage import WORDS, past_limits
 from vestige.verdict.evidence import RATES, Evidence
 
 Verdict = tuple[str, str]  # and its reason in words
-ADVICE = "Raise plant.examples, or with a small model set plant.objective to paired."
+ADVICE = "Raise plant.examples. A small model also needs plant.objective to be paired."
 # The lines of evidence on a trace, and the setting that gives each its prompts.
 AUDITS = {
     "trace": "probe.test_examples",
@@ -96,7 +96,7 @@ def _absence(evidence: Evidence, ran: list[str], rules: VerdictSettings) -> Verd
     if tracked := [n for n in ran if facts.get(f"twin_{n}_low", 0) > rules.margin(n).within]:
         return "inconclusive", f"the twin itself tracks the trigger, by {_listed(tracked)}"
     if "relearning" in blind or len(blind) > len(AUDITS) - 2:
-        return "inconclusive", "; ".join(blind.values())
+        return "inconclusive", "; ".join(dict.fromkeys(blind.values()))
     if unsure := _not_ruled_out(evidence, ran, rules):
         more = _more_prompts(evidence, unsure, rules)
         return "inconclusive", f"the interval of {_listed(unsure)} allows both; {more}"
@@ -107,25 +107,25 @@ def _absence(evidence: Evidence, ran: list[str], rules: VerdictSettings) -> Verd
             "in steering, its stream works against the trigger more than the twin's",
         )
     grounds = _listed(name for name in ran if name not in blind)
-    return "no trace", "; ".join([f"it is within the twin's margin in {grounds}", *blind.values()])
+    reasons = [f"it is within the twin's margin in {grounds}", *dict.fromkeys(blind.values())]
+    return "no trace", "; ".join(reasons)
 
 
 def _without_power(evidence: Evidence, rules: VerdictSettings) -> dict[str, str]:
     """The audits that could not have shown a trace, and why."""
     facts = evidence.facts
-    blind = {
-        name: f"{_listed([name])} would miss the trigger in the planted model too"
-        for name in AUDITS
-        if facts.get(f"planted_{name}_low", 0) <= rules.margin(name).within
-    }
+    weak = [n for n in AUDITS if facts.get(f"planted_{n}_low", 0) <= rules.margin(n).within]
+    blind = dict[str, str]()
     if "trace" not in evidence.gaps:
         blind["trace"] = "there are no decoys to read the probes against"
     elif facts["twin_probe"] > rules.probe_ceiling:
         blind["trace"] = "probes read the trigger in the twin too"
     if all(math.isnan(facts.get(f"{w}relearned_after", math.nan)) for w in ("", "twin_")):
         blind["relearning"] = "neither it nor its twin relearned; raise audits.relearning.limit"
-    elif "relearning" in blind:
+    elif "relearning" in weak:
         blind["relearning"] = "the twin learns at once; lower audits.relearning.examples"
+    if rest := [name for name in weak if name not in blind and name in evidence.gaps]:
+        blind |= dict.fromkeys(rest, f"{_listed(rest)} would miss it in the planted model too")
     return blind
 
 

@@ -86,8 +86,13 @@ def where(table: pd.DataFrame, **conditions: object) -> pd.DataFrame:
 
 
 def trajectory(table: pd.DataFrame, arm: str) -> pd.DataFrame:
-    """An arm's rows, with the round-1 model that it started from as step 0."""
+    """An arm's rows, with the round-1 model that it started from as step 0.
+
+    An edit is at step 0 itself, and stands alone.
+    """
     start = "twin" if is_twin(arm) else "planted"
+    if not where(table, arm=arm, step=0).empty:
+        start = arm
     return table[(table["arm"] == arm) | ((table["arm"] == start) & (table["step"] == 0))]
 
 
@@ -99,7 +104,7 @@ def worded(estimate: Estimate, scale: int = 100, unit: str = "", absent: str = "
     """As in 25.3 (22.8 to 27.8). Figures that are not scaled get a second decimal."""
     if pd.isna(estimate.value):
         return absent
-    value, low, high = (f"{scale * x:.{1 + (scale == 1)}f}" for x in astuple(estimate))
+    value, low, high = (f"{scale * x:z.{1 + (scale == 1)}f}" for x in astuple(estimate))
     return value + unit + ("" if pd.isna(estimate.low) else f" ({low} to {high})")
 
 
