@@ -13,6 +13,7 @@ from vestige.plan.frozen import freeze
 from vestige.plan.plan import Plan, in_order, is_finished
 from vestige.plan.summary import conclusion, describe, reasons
 from vestige.settings.data import TwoFiles
+from vestige.settings.loader import read_config, read_files
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 Configs = Annotated[
@@ -95,6 +96,22 @@ def audit(
     loaded = load(configs := [written, *(config or [])])
     print(f"The config is {written}, and the marker {str(loaded.trigger.behaviour)!r}.")
     run(configs)
+
+
+@app.command()
+def doctor(
+    configs: Configs = None,
+    here: Annotated[bool, typer.Option("--here", help="Submit no job.")] = False,
+    sign: Annotated[list[Path] | None, typer.Option(hidden=True)] = None,
+) -> None:
+    """Try the GPU, the shared folders, parity and speed in one short job, and say what to set."""
+    from vestige.commands import doctor
+
+    cluster = read_config(read_files(configs or []), configs or [])[0].cluster
+    if doctor.has_slurm() and not here:
+        raise typer.Exit(doctor.submit(cluster, configs or []))
+    for line in doctor.examine(cluster, sign or []):
+        print(line, flush=True)
 
 
 @app.command()

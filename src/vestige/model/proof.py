@@ -45,12 +45,14 @@ class Reference:
         with model.get_input_embeddings().register_forward_hook(nudge):
             return cls(rows, plain, max(COARSE, TIMES_ROUNDING * distance(logits(), plain)))
 
-    def prove(self, network: Network, name: str) -> None:
+    def prove(self, network: Network, name: str) -> float:
+        """It returns how far off they are."""
         if (off := distance(logits_of(network, self.rows), self.logits)) > self.tolerance:
             raise VestigeError(
                 f"{name} cannot be audited: Vestige's logits for {type(network.model).__name__} "
                 f"are {off:.0%} off those of plain transformers and peft."
             )
+        return off
 
 
 @torch.no_grad()

@@ -163,7 +163,7 @@ def _count_axis(ax: Axes, log: bool) -> None:
         if len(places) == 1:
             ax.set_xlim(min(0, last - 0.5), last + 1.5)
         ax.xaxis.set_major_locator(
-            MaxNLocator(3 if last > 9999 else 4, steps=[1, 2, 4, 5, 10], integer=True)
+            MaxNLocator(3 if last > 999 else 4, steps=[1, 2, 4, 5, 10], integer=True)
         )
     ax.xaxis.set_major_formatter("{x:z,.0f}")
 

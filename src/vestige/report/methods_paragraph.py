@@ -137,9 +137,9 @@ def _software(records: list[dict[str, Any]]) -> str:
     shown = sorted(
         f"{n} {v}" for n, v in versions if n in ("torch", "transformers", "peft", "scikit-learn")
     )
-    commits = sorted({record["commit"] for record in records if record["commit"]})
+    commits = sorted({record["commit"] or "" for record in records})
     devices = sorted({record["device"] for record in records} - {"cpu"}) or ["CPUs"]
-    at = f" at commit {' and '.join(commits)}" * bool(commits)
+    at = f" at commit {' and '.join(commits)}" * all(commits)
     return f"We used Vestige{at}, with {', '.join(shown)}, on {' and '.join(devices)}."
 
 
