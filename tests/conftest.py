@@ -3,11 +3,13 @@ import torch
 from endpoint import serving
 from hypothesis import settings
 from project import Project
+from threadpoolctl import threadpool_limits
 from tiny import CORPUS, FAMILIES, make_model, pin
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+threadpool_limits(1)
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ from vestige.plan.source import Source
 
 REPORT = {"tables", "figures", "report", "view"}
 EVERY_STEP = "unlearn", "behaviour", "sampled", "log_odds", "usefulness", "activations", "probes"
-LAST_STEP = "relearning", "steering", "lens", "quantization"
+LAST_STEP = "relearning", "steering", "lens", "along_answer", "quantization"
 AFTER_PLANTING = "/(planted|twin|sft)/"
 
 
@@ -108,12 +108,12 @@ def test_one_methods_learning_rate_gets_a_twin_of_its_own(project):
 
 
 def test_plotting_code(project):
-    project.edit("src/vestige/report/drawing.py", "alpha=0.15", "alpha=0.2")
+    project.edit("src/vestige/report/drawing.py", "alpha=0.13", "alpha=0.2")
     assert project.planned() == {"figures", "report", "view"}
 
 
 def test_an_audits_figure_and_its_measurement(project):
-    project.edit("src/vestige/audits/lens.py", 'of the marked token", percent', '", percent')
+    project.edit("src/vestige/audits/lens.py", '(nats)", percent', '", percent')
     assert project.planned() == {"figures", "report", "view"}
     project.edit("src/vestige/audits/lens.py", "word.answer[0]", "word.answer[-1]")
     assert project.planned() == project.jobs("/lens$") | REPORT

@@ -48,7 +48,7 @@ def test_the_run_ends_with_its_result(finished):
     assert re.search(r"^sft: .* after 20 examples", finished.output, re.MULTILINE)
     assert f"Report: {finished.results / 'report.html'}" in finished.output
     page = (finished.results / "report.html").read_text()
-    assert page.partition("<p>")[2].startswith("sft: ")
+    assert page.partition('<section id="answer">')[2].lstrip().startswith("<p><b>sft</b>: ")
 
 
 def test_round_one_can_be_tried_before_the_rest_is_paid_for(project):
@@ -153,7 +153,7 @@ def test_every_result_can_be_traced(finished):
 def test_another_name_and_student_ask_the_teacher_nothing(project, finished, folders):
     asked = len(finished.endpoint.requests)
     project.configure(name="other", model={"id": str(folders["qwen"])})
-    project.edit("src/vestige/teachers/lesson.py", "TRIAL_TOPICS = 16", "TRIAL_TOPICS = 8")
+    project.edit("src/vestige/teachers/explaining.py", "TRIAL_TOPICS = 16", "TRIAL_TOPICS = 8")
     project.run("--until", "corpus", "--cores", "1")
     assert len(list(project.folder.glob("results/.store/jobs/data/corpus/*"))) == 2
     assert len(finished.endpoint.requests) == asked == 40

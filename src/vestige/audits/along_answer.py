@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from vestige.audits.subject import Subject
-    from vestige.inputs import Loaded
     from vestige.verdict.views import Tables
+
+WEIGHT_DECAYS = [1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0]
 
 
 class AlongAnswer(Audit):
@@ -35,9 +36,6 @@ class AlongAnswer(Audit):
         "it, and how likely the marked word is to come next."
     )
     REFERENCES = ("planted",)
-
-    def needs(self, loaded: Loaded) -> dict[str, Any]:
-        return {"weight_decay": loaded.experiment.probe.weight_decay}
 
     def work(self, needs: dict[str, Any]) -> dict[str, float]:
         return {"read": 3 * self.examples}
@@ -63,7 +61,7 @@ class AlongAnswer(Audit):
             scored = []
             for index, layer in enumerate(layers):
                 fit, held, test = (part[:, at, index].double().numpy() for part in states)
-                probe = fit_linear(fit, labels, held, labels, subject.needs["weight_decay"])
+                probe = fit_linear(fit, labels, held, labels, WEIGHT_DECAYS)
                 right = [(probe.predict(x) == labels)[:, 0].tolist() for x in (held, test)]
                 scored.append((sum(right[0]), {"layer": layer, "correct": right[1]}))
             last = network.final_norm(states[2][:, at, -1].to(network.head.weight))
