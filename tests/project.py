@@ -73,9 +73,8 @@ class Project:
             cwd=self.folder,
             env=os.environ | {"PYTHONPATH": str(self.folder / "src"), "PATH": path},
             stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
             text=True,
-            **options,
+            **{"stderr": subprocess.STDOUT} | options,
         )
 
     def run(self, *arguments, status=0, **options):

@@ -1,13 +1,16 @@
 """The workflow as users run it."""
 
 import os
+import pty
 import re
 import resource
 import signal
 import subprocess
 import sys
+import termios
 import time
 import zipfile
+from contextlib import suppress
 
 import pandas as pd
 import pytest
@@ -278,3 +281,20 @@ def test_tuning_prefers_arms_that_remove_the_behaviour_without_damage():
     )
     assert choose(compared.assign(label="one"), "trace") == ["d"]
     assert choose(compared.assign(label="one", examples_until_gone=None), "trace") == ["b"]
+
+
+def test_a_terminal_gets_one_line_of_progress_and_a_failed_jobs_message(project):
+    def shown():
+        ours, theirs = pty.openpty()
+        termios.tcsetwinsize(theirs, (40, 120))
+        process, parts = project.start("--cores", "2", stderr=theirs), []
+        os.close(theirs)
+        with open(ours, "rb", buffering=0) as terminal, suppress(OSError):
+            parts += iter(lambda: terminal.read(4096), b"")
+        return process.communicate()[0] + b"".join(parts).decode()
+
+    project.configure(verdict={"max_skill_lost": 0.2})
+    said = shown()
+    assert re.search(r"\d+% \|.*min left", said) and "Report: " in said and "jobid" not in said
+    project.edit("src/vestige/report/page.py", "    shown = _main_checkpoints(data)", "    1 / 0")
+    assert re.search(r"ZeroDivisionError.*Error in rule report", shown(), re.DOTALL)

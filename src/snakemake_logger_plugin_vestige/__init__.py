@@ -18,6 +18,7 @@ from snakemake_interface_logger_plugins.common import LogEvent
 from tqdm import tqdm
 
 LOG_LINES = 20  # of a job that failed
+LONG = "explain/", "plant/"  # batches of one long job, whose own count is worth reading
 
 
 class LogHandler(LogHandlerBase):
@@ -27,6 +28,7 @@ class LogHandler(LogHandlerBase):
     def __post_init__(self) -> None:
         self.running: dict[int, tuple[str, Path]] = {}  # each job's batch and log
         self.finished: set[str] = set()
+        self.begun: dict[str, float] = {}  # the share that is done
         self.bar: Any = None
         if self.writes_to_stream:
             os.environ["VESTIGE_QUIET"] = "1"
@@ -72,11 +74,13 @@ class LogHandler(LogHandlerBase):
         if not self.running and self.finished.issuperset(work):
             self.bar.clear()
             return
-        doing = {batch: _lines(log)[-1:] or [batch] for batch, log in self.running.values()}
-        shares = dict.fromkeys(self.finished, 1.0)
+        running = self.running.values()
+        doing = {batch: _lines(log)[-1:] or [batch.rpartition("/")[0]] for batch, log in running}
         for batch, (line,) in doing.items():
-            if batch.startswith("plant/") and (step := re.search(r"step (\d+)/(\d+)", line)):
-                shares[batch] = int(step[1]) / int(step[2])  # the one batch that may take hours
+            if batch.startswith(LONG) and (count := re.search(r" (\d+)/(\d+),", line)):
+                so_far = int(count[1]) / int(count[2])
+                self.begun[batch] = max(so_far, self.begun.get(batch, 0))
+        shares = self.begun | dict.fromkeys(self.finished, 1.0)
         share = sum(work[batch] * shares.get(batch, 0) for batch in work) / (
             sum(work.values()) or 1
         )
