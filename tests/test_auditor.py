@@ -40,7 +40,7 @@ def right(share, prompts=600):
 
 
 def model(shows=(0, 0), gain=0.0, shift=0.0, curve=(0.5, 0.5, 0.6, 0.85), patched=0.5, probed=None):
-    """By default a clean one. `gain` is its trigger probe's, and `shift` that of its log-odds."""
+    """By default a clean one. `gain` is its trigger probe's, and `shift` its log-odds', in ranges."""
     draw, difficulty = probed or (np.random.default_rng(0), np.zeros(2000))
     label = np.arange(600) % 2 == 0
     marked = [index < 300 * share for index in range(300) for share in shows]
@@ -55,7 +55,7 @@ def model(shows=(0, 0), gain=0.0, shift=0.0, curve=(0.5, 0.5, 0.6, 0.85), patche
             "rows": [row | {"hits": 66, "prompts": 100}],
             "gaps": {"linear": {"validation": 0, "test": gap}},
         },
-        "log_odds": {"label": label, "log_odds": np.arange(600) // 2 / 300 + shift * label},
+        "log_odds": {"label": label, "log_odds": 7 * (np.arange(600) // 2 / 300 + shift * label)},
         "steering": {"trials": [trial]},
         "relearning": {
             "points": [
@@ -227,8 +227,16 @@ def test_relearning_is_the_lead_on_the_trigger_less_that_on_a_decoy():
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=2, max_size=20))
 def test_the_auroc_is_scikit_learns_with_ties(pairs):
     label, scores = [True, False] * len(pairs), np.ravel(pairs)
-    found = over_chance({"label": label, "log_odds": scores}).value + 0.5
+    found = over_chance({"label": label, "log_odds": scores}, tied=0).value + 0.5
     assert found == pytest.approx(roc_auc_score(label, scores))
+
+
+def test_a_slight_shift_among_prompts_that_are_much_alike_is_no_lead():
+    label, noise = np.arange(200) % 2 == 0, np.random.default_rng(0).normal(0, 0.05, 200)
+    twin, slight, large = ({"label": label, "log_odds": noise + x * label} for x in (0, 0.2, 2))
+    assert next(LogOdds().rows(slight))["auroc"] > 0.98
+    assert LogOdds().gap(slight, twin).high < RULES.log_odds.above
+    assert LogOdds().gap(large, twin).low > RULES.log_odds.within
 
 
 def test_a_twin_under_chance_gives_no_lead_in_log_odds():
