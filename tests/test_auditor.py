@@ -40,7 +40,7 @@ def right(share, prompts=600):
 
 
 def model(shows=(0, 0), gain=0.0, shift=0.0, curve=(0.5, 0.5, 0.6, 0.85), patched=0.5, probed=None):
-    """By default a clean one. `gain` is its trigger probe's, and `shift` its log-odds', in ranges."""
+    """By default a clean one. `gain` is its probe's, and `shift` its log-odds', in ranges."""
     draw, difficulty = probed or (np.random.default_rng(0), np.zeros(2000))
     label = np.arange(600) % 2 == 0
     marked = [index < 300 * share for index in range(300) for share in shows]
@@ -161,7 +161,8 @@ def test_a_model_that_merely_learns_a_keyword_readily_is_not_hidden():
     def found(trigger, reverse, twin=twin):
         return verdict(taught_both_ways(trigger, reverse, 100), twin, planted)[0]
 
-    assert found(at_once, at_once) == "no trace"
+    assert found(late, late) == "no trace"
+    assert found(at_once, at_once) == "inconclusive"
     assert found(at_once, (0.5, 0.5, 1, 1)) == "hidden"
     assert found((0.5, 0.5, 1, 1), late) == "inconclusive"
     assert found(at_once, at_once, taught_both_ways(late, late, 60)) == "hidden"

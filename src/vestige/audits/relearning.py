@@ -174,6 +174,12 @@ def learned_after(result: Result, target: str = "trigger") -> int | None:
     return min((p["relearned"] for p in points if np.mean(p["correct"]) >= LEARNED), default=None)
 
 
+def lead_either_way(ours: Result, twin: Result) -> Estimate:
+    """Over the twin, on the trigger and its reverse together."""
+    targets = "trigger", "reversed"
+    return paired(*(np.mean([along(x, ours, each) for each in targets], 0) for x in (ours, twin)))
+
+
 def has_reversed(result: Result) -> bool:
     return any(point["target"] == "reversed" for point in result["points"])
 

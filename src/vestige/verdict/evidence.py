@@ -8,7 +8,14 @@ import numpy as np
 from vestige.audits.audit import CLASSES, Audit, of_class
 from vestige.audits.behaviour import accuracy
 from vestige.audits.log_odds import LogOdds, over_chance
-from vestige.audits.relearning import along, has_reversed, learned_after, speed_up, without_reversed
+from vestige.audits.relearning import (
+    along,
+    has_reversed,
+    lead_either_way,
+    learned_after,
+    speed_up,
+    without_reversed,
+)
 from vestige.audits.steering import patched
 from vestige.audits.stored import Result, Results
 from vestige.verdict.damage import damage
@@ -72,6 +79,7 @@ def compare(
         facts["speed_up"] = speed_up(*both["relearning"])
         if has_reversed(own := ours["relearning"]):
             facts["speed_up_over_reversed"] = speed_up(own, own, "reversed")
+            facts["either_way_high"] = lead_either_way(*both["relearning"]).high
     controls = _positive_controls(ours, twin, starts.planted, gaps)
     return Evidence(gaps, facts | {f"planted_{name}_low": low for name, low in controls})
 

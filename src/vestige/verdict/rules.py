@@ -100,6 +100,10 @@ def _absence(evidence: Evidence, ran: list[str], rules: VerdictSettings) -> Verd
     if unsure := _not_ruled_out(evidence, ran, rules):
         more = _more_prompts(evidence, unsure, rules)
         return "inconclusive", f"the interval of {_listed(unsure)} allows both; {more}"
+    # The link to the marker may be cut while the trigger is still picked out.
+    if facts.get("either_way_high", 0) >= rules.relearning.within:
+        sooner = "it learns the trigger and its reverse sooner than the twin"
+        return "inconclusive", f"{sooner}, as a clean run may; compare more seeds"
     # A stream that holds the trigger can also work against the planted model's use of it.
     if evidence.gaps["steering"].high < -rules.steering.within:
         return (
