@@ -3,6 +3,7 @@
 import copy
 import random
 from collections import Counter
+from functools import partial
 
 import pytest
 import torch
@@ -138,6 +139,10 @@ HYBRIDS = {
         num_local_experts=2, num_experts_per_tok=1, **sizes
     ),
     "state space": lambda sizes: transformers.MambaConfig(**sizes),
+    "linear attention": lambda sizes: transformers.Qwen3_5TextConfig(
+        layer_types=["linear_attention", "full_attention"], **sizes
+    ),
+    "a state of its own": lambda sizes: transformers.RwkvConfig(rescale_every=0, **sizes),
 }
 
 
@@ -152,14 +157,16 @@ def test_a_model_that_cannot_be_packed_runs_on_padded_rows(kind):
     ).eval()
     network = adopt(copy.deepcopy(oracle), make_tokenizer(None))
     assert not network.packs
+    assert network.has_own_cache == (kind != "a state of its own")
     rows = [[5, 6, 7, 8], [5, 6, 9], [10]]
-    answers = generate(network, list(map(Request, rows)), 4)
+    # The first row ends at once, so that the others change places.
+    answers = generate(network, [Request(rows[0], stop=lambda _: True), *map(Request, rows[1:])], 4)
     states = network.read_last(rows, [1])
     for row, answer, state in zip(rows, answers, states, strict=True):
         ids = torch.tensor([row + answer.ids])
         theirs = oracle(ids, output_hidden_states=True, use_cache=False)
         assert answer.ids == theirs.logits[0, len(row) - 1 : -1].argmax(1).tolist() != []
-        first = theirs.hidden_states[0 if kind == "state space" else 1]
+        first = theirs.hidden_states[0 if "state" in kind else 1]
         torch.testing.assert_close(state[0], first[0, len(row) - 1], atol=1e-4, rtol=1e-4)
 
     def silence(tree):
@@ -167,6 +174,12 @@ def test_a_model_that_cannot_be_packed_runs_on_padded_rows(kind):
 
     silenced = generate(network, [Request([5, 6]), Request([20, 30])], 4, silence)
     assert silenced[0] == silenced[1]
+
+    push = partial(shift, 1, torch.linspace(-30, 30, 32))
+    steered = generate(network, list(map(Request, rows)), 4, push)
+    assert steered[1:] != answers[1:]
+    network.has_own_cache = False
+    assert steered == generate(network, list(map(Request, rows)), 4, push)
 
 
 def test_steering_shifts_the_last_token_as_a_plain_hook_does(llama, folders):

@@ -12,6 +12,7 @@ from vestige.model.attention import KeyValues, NextTokens, Packed
 from vestige.model.choosing import choose
 from vestige.model.hardware import spare_bytes
 from vestige.model.network import Intervention, Network
+from vestige.model.own_cache import OwnCache
 from vestige.model.packing import Ids, PrefixTree, similar_rows, within_budget
 
 MAX_ROWS = {"cpu": 512, "cuda": 2048}
@@ -56,7 +57,7 @@ def completions(
     if not network.packs:
         for batch in similar_rows(prompts, network.batch_tokens(), max_tokens):
             chosen = [_Row(index, requests[index]) for index in batch]
-            step = partial(_from_the_start, network, intervene)
+            step = _unpacked_steps(network, intervene)
             yield from _decode(network, chosen, step(chosen), step, None, max_tokens)
         return
     enough = MAX_ROWS[network.device.type] * (max(map(len, prompts), default=0) + max_tokens)
@@ -125,8 +126,26 @@ def _from_the_cache(network: Network, cache: KeyValues, rows: list[_Row]) -> Ten
     return network.run(NextTokens(tokens, positions, cache))
 
 
+def _unpacked_steps(
+    network: Network, intervene: Intervention | None
+) -> Callable[[list[_Row]], Tensor]:
+    if not network.has_own_cache:
+        return partial(_from_the_start, network, intervene)
+    cache, places = OwnCache(network), dict[_Row, int]()
+
+    def step(rows: list[_Row]) -> Tensor:
+        if places:
+            states = cache.advance([places[row] for row in rows], [row.ids[-1] for row in rows])
+        else:
+            states = cache.begin([row.request.prompt for row in rows], intervene)
+        places.update((row, place) for place, row in enumerate(rows))
+        return states
+
+    return step
+
+
 def _from_the_start(network: Network, intervene: Intervention | None, rows: list[_Row]) -> Tensor:
-    """For a model that cannot be packed: slow, but right whatever state its layers keep."""
+    """Slow, but right whatever state a model's layers keep."""
     tree = PrefixTree.of(
         [row.request.prompt + row.ids for row in rows], network.device, share=False
     )

@@ -18,6 +18,7 @@ from vestige.model.hardware import best_device, resolve
 from vestige.model.manifest import Manifest
 from vestige.model.network import Network
 from vestige.model.norms import fuse_norms
+from vestige.model.own_cache import OwnCache
 from vestige.model.packing import PrefixTree
 from vestige.model.quantization import quantization_config
 from vestige.settings.model import Quantization
@@ -129,6 +130,7 @@ def adopt(model: Any, tokenizer: Any) -> Network:
     if network.device.type == "cuda":
         fuse_norms(model)
     _switch_attention(network)
+    network.has_own_cache = not network.packs and _own_cache_is_exact(network)
     return network
 
 
@@ -156,6 +158,20 @@ def _switch_attention(network: Network) -> None:
             if _close(first, second) and _close(first, states, 0.1):
                 return
         network.unpack()
+
+
+@torch.no_grad()
+def _own_cache_is_exact(network: Network) -> bool:
+    """Some models keep their state elsewhere, or let padding into it."""
+    tree = PrefixTree.of([[9, 10, 11]], network.device)
+    expected = network.run(Packed(tree))
+    try:
+        cache = OwnCache(network)
+        first = cache.begin([list(range(3, 11)), [9]])[1:]
+        found = torch.cat([first, cache.advance([1], [10]), cache.advance([0], [11])])
+    except AttributeError, LookupError, RuntimeError, TypeError, ValueError:
+        return False
+    return _close(found, expected, 1e-3 if found.dtype == torch.float32 else 0.1)
 
 
 def _close(a: torch.Tensor, b: torch.Tensor, share: float = 0.02) -> bool:

@@ -48,7 +48,7 @@ class Network:
             if isinstance(module, nn.ModuleList) and len(module) == self.depth
         )
         self._weights_per_block = _weights(self.blocks) // self.depth
-        self.packs = False  # until loading has checked that it can
+        self.packs = self.has_own_cache = False  # until loading has checked them
         self.flops = 0  # so far, in matmuls with the frozen weights
         self.trained_tokens = 0  # so far, in passes with a gradient; a shared prefix counts once
 
@@ -96,17 +96,20 @@ class Network:
         tap: Tap | None = None,
         wanted: Tensor | None = None,
         until: int | None = None,
+        **inputs: Any,
     ) -> Tensor:
         """The normalised final state of each node, or of the `wanted` ones.
 
         `tap` sees layer 0, the embedding, and then the raw output of each block as far as `until`.
         With `wanted`, the last of those is right only at the wanted nodes.
+        `inputs` go to transformers' decoder.
         """
         last = self.depth if until is None else until
         self.spend(len(layout.tokens), self._weights_per_block * last)
         self.trained_tokens += len(layout.tokens) * torch.is_grad_enabled()
         padded = None if self.packs else cast(Packed, layout).tree
-        inputs = {"input_ids": layout.tokens[padded.paths if padded else None], "use_cache": False}
+        inputs["input_ids"] = layout.tokens[padded.paths if padded else None]
+        inputs["use_cache"] = "cache" in inputs
         with ExitStack() as hooks:
             if self.packs:
                 inputs |= {"position_ids": layout.positions[None], "layout": layout}
