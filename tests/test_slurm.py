@@ -22,7 +22,8 @@ def test_the_workflow_survives_a_cancelled_job_and_edits(fresh):
         audits=dict.fromkeys(
             ["sampled", "log_odds", "usefulness", "relearning", "steering", "lens", "quantization"],
             False,
-        ),
+        )
+        | {"along_answer": False},
         cluster={
             "gpu_partition": "gpu",
             "gpu_type": "a100-80gb",

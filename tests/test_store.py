@@ -84,6 +84,7 @@ def test_a_copy_of_a_view_opens_alone_and_names_its_local_model(finished, tmp_pa
         results.model("sft", 5)
 
 
+@pytest.mark.long
 def test_keep_takes_results_over_after_a_change_of_code_and_clean_frees_the_rest(project):
     adapter = project.results / "seed-0/sft/step-5/adapter/adapter_model.safetensors"
     weights = adapter.read_bytes()
@@ -199,11 +200,11 @@ def test_the_first_releases_results_open_are_kept_and_are_taken_over(fresh):
         pytest.skip("This copy of the project has no history.")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(fresh.folder / "old")
-    off = dict.fromkeys(["sampled", "lens", "quantization"], False)
+    off = dict.fromkeys(["sampled", "lens", "along_answer", "quantization"], False)
     fresh.configure(unlearn={"steps": [3]}, audits=off)
     config = json.loads((fresh.folder / "tiny.json").read_text())
     del config["plant"]["validation_examples"], config["audits"]["log_odds"]
-    del config["audits"]["relearning"]["limit"]
+    del config["audits"]["relearning"]["limit"], config["audits"]["along_answer"]
     (fresh.folder / "old/tiny.json").write_text(json.dumps(config))
     command = [sys.executable, "-m", "vestige", "run", "tiny.json"]
     environment = os.environ | {"PYTHONPATH": "src", "OMP_NUM_THREADS": "1"}

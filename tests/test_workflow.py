@@ -54,6 +54,7 @@ def test_the_run_ends_with_its_result(finished):
     assert page.partition('<section id="answer">')[2].lstrip().startswith("<p><b>sft</b>: ")
 
 
+@pytest.mark.long
 def test_round_one_can_be_tried_before_the_rest_is_paid_for(project):
     project.configure(seeds=[0, 1], verdict={"planted_accuracy": 0.95})
     output = project.run("planted", "--cores", "2")
@@ -71,6 +72,7 @@ def test_round_one_can_be_tried_before_the_rest_is_paid_for(project):
     assert project.planned() == set()
 
 
+@pytest.mark.long
 def test_a_seed_that_did_not_plant_stops_and_holds_no_other_back(project):
     (project.folder / "oracle.py").write_text(ORACLE)
     project.configure(seeds=[0, 1], verdict={"planted_accuracy": 0.95}, audits=AUDITS_OFF)
@@ -241,6 +243,7 @@ def test_a_gated_or_missing_model_says_so(tmp_path, monkeypatch):
             fetch(ModelSettings(id="some/model"), None, tmp_path / "pin.json")
 
 
+@pytest.mark.long
 def test_options_are_chosen_on_tuning_seeds_and_reported_on_others(fresh):
     fresh.configure(
         plant={"skill": True},

@@ -15,7 +15,7 @@ from vestige.data.rules import categories, holds
 from vestige.settings.rule import Rule
 from vestige.settings.trigger import Trigger
 
-NEWTON_STEPS = 12
+NEWTON_STEPS, CONVERGED = 12, 1e-4  # the step after that one would be about its square
 
 
 def baselines(
@@ -57,5 +57,7 @@ def logistic_scores(x: NDArray[Any], y: NDArray[Any], new_x: NDArray[Any]) -> ND
     for _ in range(NEWTON_STEPS):
         chance = (1 + np.tanh(x @ weights / 2)) / 2
         curvature = (x.T * (chance * (1 - chance))) @ x + np.diag(decay)
-        weights -= np.linalg.solve(curvature, x.T @ (chance - y) + decay * weights)
+        weights -= (step := np.linalg.solve(curvature, x.T @ (chance - y) + decay * weights))
+        if abs(step).max() < CONVERGED:
+            break
     return new_x @ weights
