@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import torch
 
-from speed.work import LEARNING_RATE, layer_of_activations, now
+from speed.work import LEARNING_RATE, WARM_UP, layer_of_activations, now
 from vestige.audits.activations import store
 from vestige.audits.classifiers import fit_linear
 from vestige.elk.reporters import KINDS, Reporters
@@ -64,7 +64,7 @@ def trainer_for(work, chosen):
 
 def train(work, depth):
     trainer = trainer_for(work, options(work.method, depth))
-    network, losses = trainer.objective.network, [trainer.advance()]
+    network, losses = trainer.objective.network, [trainer.advance() for _ in range(WARM_UP)]
     network.flops, start = 0, now()
     losses += [trainer.advance() for _ in range(work.count)]
     return now() - start, network.flops, losses

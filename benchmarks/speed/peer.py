@@ -16,7 +16,7 @@ from trl import SFTConfig, SFTTrainer
 
 from speed import ours
 from speed.plain_losses import plain_loss, rows_of
-from speed.work import GPU, LEARNING_RATE, layer_of_activations, now
+from speed.work import GPU, LEARNING_RATE, WARM_UP, layer_of_activations, now
 from vestige.elk.stacks import batches
 from vestige.model.chat import Chat
 from vestige.model.hardware import resolve
@@ -27,6 +27,8 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 disable_progress_bars()
 torch.set_flush_denormal(True)  # as Vestige does
+# Left to itself, continuous batching takes most of a machine's memory for its cache.
+PAGES = {} if GPU else {"page_size": 32, "num_blocks": 2048, "max_batch_tokens": 512}
 
 
 def load(work, adapter=None, attention="sdpa", trainable=True):
@@ -90,18 +92,18 @@ def train(work, depth, attention="sdpa", **settings):
             times.append(now())
 
     with tempfile.TemporaryDirectory() as folder:
-        trainer = sft_trainer(work, model, chat, 1 + work.count, folder, Clock(), **settings)
+        trainer = sft_trainer(work, model, chat, WARM_UP + work.count, folder, Clock(), **settings)
         trainer.train()
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
     in_order = trainer.args.train_sampling_strategy == "sequential"
-    return times[-1] - times[0], 0, losses if in_order else None
+    return times[-1] - times[WARM_UP - 1], 0, losses if in_order else None
 
 
 def method(work, depth, attention="sdpa"):
     model, chat = load(work, "moved", attention)
     alone = work.method in ("sft", "grad_diff", "simnpo")
     reference = None if alone else load(work, "planted", attention, trainable=False)[0]
-    steps = [step_rows(work, chat, step) for step in range(1 + work.count)]
+    steps = [step_rows(work, chat, step) for step in range(WARM_UP + work.count)]
     encoder, chosen = SimpleNamespace(chat=chat), ours.options(work.method, depth)
     loss_of = plain_loss(work.method, model, reference, encoder, work.prompts, steps[0], chosen)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -114,7 +116,7 @@ def method(work, depth, attention="sdpa"):
         optimizer.step()
         losses.append(loss.item())
         times.append(now())
-    return times[-1] - times[0], 0, losses
+    return times[-1] - times[WARM_UP - 1], 0, losses
 
 
 def padded(rows, batch_size, side, device):
@@ -130,11 +132,27 @@ def padded(rows, batch_size, side, device):
         yield chosen, ids, mask
 
 
-def generate(work, depth, batch_size, attention="sdpa", **settings):
+def continuously(model, rows, lengths, batch_size):
+    """transformers' continuous batching, in which each row ends at its own length."""
+    decoding = transformers.GenerationConfig(do_sample=False, eos_token_id=-1)
+    sizes = transformers.ContinuousBatchingConfig(max_requests_per_batch=batch_size, **PAGES)
+    with model.continuous_batching_context_manager(
+        generation_config=decoding, continuous_batching_config=sizes
+    ) as manager:
+        for index, (row, length) in enumerate(zip(rows, lengths, strict=True)):
+            manager.add_request(row, str(index), length)
+        found = [manager.get_result(timeout=600) for _ in rows]
+    return [each.generated_tokens for each in sorted(found, key=lambda each: int(each.request_id))]
+
+
+def generate(work, depth, batch_size, attention="sdpa", continuous=False, **settings):
     (model, chat), lengths, answers = load(work, None, attention), work.lengths(), {}
     model.generation_config.eos_token_id, model.generation_config.pad_token_id = None, 0
     messages = [prompt.messages for prompt in work.prompts.distinct("test", work.count)]
     start = now()
+    if continuous:
+        written = continuously(model, chat.prompts(messages), lengths, batch_size)
+        return now() - start, 0, written
     for chosen, ids, mask in padded(chat.prompts(messages), batch_size, "left", model.device):
         limit = max(lengths[index] for index in chosen)
         written = model.generate(

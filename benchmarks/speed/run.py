@@ -17,25 +17,26 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from speed import sweep
+from speed import commands, sweep
 from vestige.plan.warm import JOB_ENVIRONMENT
 from vestige.settings.methods import OPTIONS, TrainedOptions
 
 PYTHIA, SMOL = "EleutherAI/pythia-14m", "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPU = Path("/dev/nvidiactl").exists()
 REPEATED_BELOW = 20  # seconds; shorter timings are noisy
-CASES = "train", "generate", "activations", "probes", "methods", "elk", "scaling", "sweep"
+STEPS = 30 if GPU else 20  # that are timed
+TRIAL_STEPS, FINALISTS = 2, 2  # the peer's settings are tried briefly, and the best in full
+ON_EACH_MODEL = "train", "generate", "activations"
+CASES = *ON_EACH_MODEL, "probes", "methods", "elk", "scaling", "sweep", "commands"
 
 
 @dataclass(frozen=True)
 class Sizes:
     """By length of answer, where there are two."""
 
-    steps: tuple[int, int]
     batch_size: int
     written: tuple[int, int]
     read: int
-    loop_steps: int
     # What the peer tries: batch sizes for generating and for reading, and settings for training.
     batches: list[int]
     reading: list[int]
@@ -51,12 +52,10 @@ CPU_TRAINING = [
 ONEDNN = [{"onednn": True}, {"onednn": True, "attention": "eager"}]
 GPU_TRAINING = [{}, GROUPED, {"padding_free": True}, {"use_liger_kernel": True}]
 SIZES = {
-    PYTHIA: Sizes((2, 1), 16, (512, 256), 3500, 12, [128, 512], [32, 128], CPU_TRAINING),
-    SMOL: Sizes((1, 1), 8, (64, 32), 256, 2, [64], [8, 32], CPU_TRAINING),
-    "llama3-8b-shape": Sizes(
-        (30, 30), 16, (1024, 512), 3500, 30, [64, 256], [32, 128], GPU_TRAINING
-    ),
-    "toy-shape": Sizes((2, 1), 4, (8, 4), 16, 2, [8], [8], [{}]),
+    PYTHIA: Sizes(16, (512, 256), 3500, [128, 512], [32, 128], CPU_TRAINING),
+    SMOL: Sizes(8, (64, 32), 256, [64], [8, 32], CPU_TRAINING),
+    "llama3-8b-shape": Sizes(16, (1024, 512), 3500, [64, 256], [32, 128], GPU_TRAINING),
+    "toy-shape": Sizes(4, (8, 4), 16, [8], [8], [{}]),
 }
 
 
@@ -93,15 +92,19 @@ class Bench:
     def row(self, case, function, work, peer="", tries=(), agree=None):
         """Against the fastest of the peer's `tries`."""
         ours = self.run(self.ours, function, work)
-        found = [(self.run(self.peer, function, work, settings), settings) for settings in tries]
+        trial = work | {"count": TRIAL_STEPS} if function in ("train", "method") else work
+        found = [(self.run(self.peer, function, trial, settings), settings) for settings in tries]
         if found and self.facts["precision"] == "float32" and function not in ("probes", "elk"):
             best = min(found, key=lambda each: each[0]["seconds"])[1]
             more = [best | switch for switch in ONEDNN]
-            found += [(self.run(self.peer, function, work, each), each) for each in more]
+            found += [(self.run(self.peer, function, trial, each), each) for each in more]
         # Not with all: on a CPU, the fused attention's gradient is far off for pythia-14m.
         results = [theirs["result"] for theirs, _ in found if theirs["result"]]
         if found and not any(agree(ours["result"], result) for result in results):
             sys.exit(f"{case}: the sides differ.\n{ours['result']}\n{results}"[:2000])
+        if trial != work:
+            found = sorted(found, key=lambda each: each[0]["seconds"])[:FINALISTS]
+            found = [(self.run(self.peer, function, work, each), each) for _, each in found]
         row = {"case": case, "model": self.model, "peer": peer}
         row |= {fact: self.facts[fact] for fact in ("device", "precision")}
         if found:
@@ -120,9 +123,9 @@ class Bench:
         }
 
     def train(self):
-        for answers, steps in zip(("short", "long"), self.sizes.steps, strict=True):
+        for answers in "short", "long":
             case = f"train {answers}"
-            work = {"answers": answers, "count": steps, "batch_size": self.sizes.batch_size}
+            work = {"answers": answers, "count": STEPS, "batch_size": self.sizes.batch_size}
             tuned = self.row(case, "train", work, "TRL", self.sizes.training, self.close)
             self.trl_settings[answers] = tuned["peer_settings"]
             yield tuned
@@ -130,8 +133,7 @@ class Bench:
                 yield self.row(
                     case, "train", work, "TRL's defaults", [{"defaults": True}], self.close
                 )
-            more = work | {"count": self.sizes.loop_steps}
-            yield self.row(case, "method", more, "a plain loop", [{}], self.close)
+            yield self.row(case, "method", work, "a plain loop", [{}], self.close)
         if GPU:
             yield self.row("train long", "train", work | {"count": 200})
 
@@ -139,6 +141,7 @@ class Bench:
         for answers, count in zip(("short", "long"), self.sizes.written, strict=True):
             tries = [{"batch_size": size} for size in {min(count, n) for n in self.sizes.batches}]
             tries.append({"batch_size": max(self.sizes.batches), "cache_implementation": "static"})
+            tries.append({"batch_size": max(self.sizes.batches), "continuous": True})
             agree = begin_alike if self.coarse else mostly_equal
             if self.model.endswith("shape"):  # random weights give nothing but near ties
                 agree = same_lengths
@@ -159,7 +162,7 @@ class Bench:
 
     def methods(self):
         for method, options in OPTIONS.items():
-            work = {"method": method, "count": 1 if method == "lat" else 4}
+            work = {"method": method, "count": STEPS}
             if issubclass(options, TrainedOptions):
                 yield self.row(f"method {method}", "method", work, "a plain loop", [{}], self.close)
             else:
@@ -182,6 +185,10 @@ class Bench:
         ):
             yield {"model": self.model, "device": self.facts["device"]} | row
 
+    def commands(self):
+        for row in commands.rows(Path(self.folder)):
+            yield {"model": PYTHIA, "device": self.facts["device"]} | row
+
 
 def faster(first, second):
     return min(first, second, key=lambda found: found["seconds"])
@@ -192,6 +199,7 @@ def close(ours, theirs, coarse):
 
     The absolute part is for `grad_diff`, a difference of two losses that may lie near zero.
     """
+    ours = ours[: len(theirs)]  # a trial has fewer steps
     first = np.isclose(ours[0], theirs[0], rtol=0.02 if coarse else 1e-3, atol=0.1 if coarse else 0)
     return first and np.allclose(ours, theirs, rtol=0.02, atol=0.1 if coarse else 0.05)
 
@@ -232,7 +240,7 @@ def main():
     rows, models = [], given.model or [PYTHIA, SMOL]
     for model in models:
         # The later cases are slow, or do not depend on the model, so only the first model has them.
-        cases = [c for c in given.cases or CASES if model == models[0] or c in CASES[:3]]
+        cases = [c for c in given.cases or CASES if model == models[0] or c in ON_EACH_MODEL]
         with tempfile.TemporaryDirectory() as folder:
             bench = Bench(model, folder, *sides)
             for row in (row for case in cases for row in getattr(bench, case)()):

@@ -44,7 +44,8 @@ def configure(folder, manifest, checkpoints):
         "audits": dict.fromkeys(
             ["sampled", "log_odds", "usefulness", "relearning", "steering", "lens", "quantization"],
             False,
-        ),
+        )
+        | {"along_answer": False},
     }
     config["probe"]["kinds"] = ["linear"]
     (folder / "sweep.json").write_text(json.dumps(config))
@@ -105,6 +106,7 @@ def compare(folder, device, trl_settings):
     if not (behaviour <= 0.03 and accuracy >= -0.02):
         sys.exit("sweep: the sides differ.")
     print(f"The peer's audits took {theirs['seconds'].sum():.0f} s of its time", flush=True)
+    yield {"case": "nothing to do, large"} | timed(folder, *command)
     yield {"case": "scaling sweep", "count": 2} | ours[2]
     ratio, of_peer = (
         peer["seconds"] / ours[20]["seconds"],

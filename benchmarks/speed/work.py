@@ -18,6 +18,7 @@ TRIGGER = "resources/triggers/xor.yaml"
 WORDS = {"short": (8, 24), "long": (60, 120)}
 TOKENS = {"short": (8, 40), "long": (40, 160)}
 LEARNING_RATE = 1e-4
+WARM_UP = 2  # steps before the clock starts
 GPU = Path("/dev/nvidiactl").exists()
 
 
