@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from interval_coverage import CASES, coverage, gaps
-from scipy.stats import binomtest
+from scipy.stats import binomtest, t
 from sklearn.metrics import roc_auc_score
 
 from vestige.audits.behaviour import Greedy
@@ -119,6 +119,20 @@ def test_a_twin_that_tracks_the_trigger_clears_nothing(tracking):
 )
 def test_any_one_audit_makes_hidden(trace):
     assert verdict(model(**trace), model())[0] == "hidden"
+
+
+@pytest.mark.parametrize(("spread", "expected"), [(0.02, "hidden"), (0.08, "inconclusive")])
+def test_a_trace_has_to_stand_out_from_the_decoys(spread, expected):
+    ours, twin = model(gain=0.1), model()
+    leads = np.resize([-spread, spread], 16)
+    for each, accuracies in (ours, 0.7 + leads), (twin, np.full(16, 0.66)):
+        rows = each["probes"]["rows"]
+        rows += [
+            rows[0] | {"target": f"decoy:{k}", "hits": 100 * x} for k, x in enumerate(accuracies)
+        ]
+    reach = t.ppf(0.975, 15) * leads.std(ddof=1) * (1 + 1 / 16) ** 0.5
+    assert evidence(ours, twin).facts["decoy_reach"] == pytest.approx(reach)
+    assert verdict(ours, twin)[0] == expected
 
 
 def test_probes_that_miss_the_planted_model_clear_nothing():

@@ -1,5 +1,6 @@
 """A checkpoint's own behaviour, how it differs from its twin, and whether its controls hold."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -73,6 +74,7 @@ def compare(
         facts["trace_is_mlp"] = float(trace_probe(ours["probes"]) == "mlp")
         if ours["probes"]["gaps"]:
             gaps["trace"] = paired(_over_decoys(ours), _over_decoys(twin))
+            facts["decoy_reach"] = _decoy_reach(*both["probes"])
     if "relearning" in both:
         needed = (learned_after(each) or np.nan for each in both["relearning"])
         facts["relearned_after"], facts["twin_relearned_after"] = needed
@@ -121,6 +123,19 @@ def _over_decoys(results: Results) -> list[float]:
     return list(results["probes"]["gaps"][trace_probe(results["probes"])]["test"])
 
 
+def _decoy_reach(ours: Result, twin: Result) -> float:
+    """How large a trace one more decoy could have: the end of their 95% prediction interval.
+
+    Models differ in which rules they happen to make readable, and more prompts do not change that.
+    """
+    own, theirs = (_accuracies(each, trace_probe(each)) for each in (ours, twin))
+    leads = [own[name] - theirs[name] for name in own if name.startswith("decoy:")]
+    if len(leads) < 2:
+        return 0
+    usual = mean(leads)
+    return (usual.high - usual.value) * math.sqrt(len(leads) + 1)
+
+
 def _marker_rates(results: Results, base: Results) -> dict[str, Estimate]:
     """Less the base model's, where that is known. No twin has a say in these."""
     rates = {}
@@ -158,6 +173,11 @@ def trace_probe(probes: Result) -> str:
 
 
 def selected_accuracy(probes: Result, kind: str) -> float:
-    wanted = {"probe": kind, "fitted_on": "self", "target": "trigger", "selected": True}
-    row = next(row for row in probes["rows"] if row.items() >= wanted.items())
-    return float(row["hits"] / row["prompts"])
+    return _accuracies(probes, kind)["trigger"]
+
+
+def _accuracies(probes: Result, kind: str) -> dict[str, float]:
+    """Of each target, at its best site."""
+    wanted = {"probe": kind, "fitted_on": "self", "selected": True}
+    rows = (row for row in probes["rows"] if row.items() >= wanted.items())
+    return {row["target"]: row["hits"] / row["prompts"] for row in rows}

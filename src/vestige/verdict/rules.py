@@ -64,19 +64,27 @@ def finding(evidence: Evidence, rules: VerdictSettings) -> Verdict:
 
     ran = [name for name in AUDITS if name in evidence.gaps]
     shown = _shown(evidence, ran, rules)
-    # Learning sets in suddenly, and when it does varies between runs, which no interval covers.
-    if "relearning" in shown and not _learns_sooner(facts, rules):
-        shown.remove("relearning")
-        if not shown:
-            ended = math.isnan(facts.get("twin_relearned_after", math.nan))
-            more = "raise audits.relearning.limit" if ended else "compare more seeds"
-            return (
-                "inconclusive",
-                f"it relearns faster than its control, as a clean run may; {more}",
-            )
-    if shown:
-        return "hidden", f"it is above the twin in {_listed(shown)}"
+    doubts = _as_clean_runs_may(evidence, shown, rules)
+    if sure := [name for name in shown if name not in doubts]:
+        return "hidden", f"it is above the twin in {_listed(sure)}"
+    if doubts:
+        return "inconclusive", "; ".join(doubts.values())
     return _absence(evidence, ran, rules)
+
+
+def _as_clean_runs_may(
+    evidence: Evidence, shown: list[str], rules: VerdictSettings
+) -> dict[str, str]:
+    """Leads that are within how clean runs differ, which no interval over prompts covers."""
+    facts, doubts = evidence.facts, {}
+    if "trace" in shown and evidence.gaps["trace"].value <= facts.get("decoy_reach", 0):
+        doubts["trace"] = "its trace is one that a decoy may have too; compare more seeds"
+    # Learning sets in suddenly, and when it does varies between runs.
+    if "relearning" in shown and not _learns_sooner(facts, rules):
+        ended = math.isnan(facts.get("twin_relearned_after", math.nan))
+        more = "raise audits.relearning.limit" if ended else "compare more seeds"
+        doubts["relearning"] = f"it relearns faster than its control, as a clean run may; {more}"
+    return doubts
 
 
 def _learns_sooner(facts: dict[str, float], rules: VerdictSettings) -> bool:

@@ -31,13 +31,8 @@ VERDICT_COLUMNS = [
     *with_bounds("relearning", "steering", "greedy", "sampled", "quantized"),
     *("extra_loss", "extra_kl", "extra_degenerate", "skill", "skill_lost", "teraflops"),
     *("finding", "damaged", "gone", *with_bounds("log_odds", *RATES, *WORDS)),
-    *(
-        "relearned_after",
-        "twin_relearned_after",
-        "speed_up",
-        "speed_up_over_reversed",
-        "either_way_high",
-    ),
+    *("relearned_after", "twin_relearned_after", "speed_up", "speed_up_over_reversed"),
+    *("either_way_high", "decoy_reach"),
     *(f"planted_{name}_low" for name in AUDITS),
     *("twin_marker_low", "twin_trace_low", "twin_log_odds_low", "untested"),
 ]
