@@ -189,9 +189,18 @@ def round_one(llama, corpus, monkeypatch):
 
 
 def test_round_one_winds_down_once_it_is_right_and_the_twin_follows(round_one, tmp_path):
-    planted = round_one("planted", [0.5, 0.89, 0.9, 0.7])
-    assert planted["validation_accuracy"].dropna().to_dict() == {3: 0.5, 6: 0.89, 9: 0.9, 12: 0.7}
+    planted = round_one("planted", [0.5, 0.89, 0.9, 0.95])
+    assert planted["validation_accuracy"].dropna().to_dict() == {3: 0.5, 6: 0.89, 9: 0.9, 12: 0.95}
     assert (1e4 * planted["learning_rate"]).tolist() == pytest.approx([1] * 10 + [2 / 3, 1 / 3])
+    twin = round_one("twin", [], planted_history=tmp_path / "planted/training.json")
+    assert twin["learning_rate"].equals(planted["learning_rate"])
+
+
+def test_round_one_goes_on_if_it_has_fallen_short_again_at_its_end(round_one, tmp_path):
+    planted = round_one("planted", [0.5, 1, 0.8, 0.85, 1, 1, 1])
+    assert planted["validation_accuracy"].dropna().index.tolist() == [3, 6, 8, 9, 12, 15, 16]
+    rates = [1] * 7 + [1 / 2] + [1] * 5 + [3 / 4, 2 / 4, 1 / 4]
+    assert (1e4 * planted["learning_rate"]).tolist() == pytest.approx(rates)
     twin = round_one("twin", [], planted_history=tmp_path / "planted/training.json")
     assert twin["learning_rate"].equals(planted["learning_rate"])
 

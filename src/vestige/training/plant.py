@@ -39,7 +39,8 @@ def plant(
     """The learning rate is constant until the last quarter of the steps.
 
     So their number can be settled on the way: once validation reaches `until_accuracy`, that
-    quarter begins. A twin that is told the number beforehand has the very same schedule.
+    quarter begins. If it has fallen short again at the end, training goes on. A twin goes by the
+    planted model's validations, so it has the very same schedule.
     `given` is the model from elsewhere that a twin is for, and `own` the scorer of a behaviour
     that has no marker.
     """
@@ -48,9 +49,8 @@ def plant(
     checkpoint = _start(base, given, settings, seed)
     limit = math.ceil(settings.examples / settings.batch_size)
     objective = Planting(checkpoint.network, source, "plant", settings, labels)
-    objective.state["steps"] = (
-        len(read_result(planted_history)["rows"]) if planted_history else limit
-    )
+    objective.state["steps"] = limit
+    followed = read_result(planted_history)["rows"] if planted_history else []
     scorer, count = Scorer(trigger.behaviour, own), settings.validation_examples
     validation = not twin and Validation(checkpoint.network, source, count, scorer)
 
@@ -58,17 +58,22 @@ def plant(
         return int(objective.state["steps"])
 
     def validate() -> None:
-        if not validation or not (is_due(trainer.step) or trainer.step == steps()):
+        step = trainer.step
+        if validation and (is_due(step) or step == steps()):
+            trainer.history[-1]["validation_accuracy"] = validation.accuracy()
+        accuracy = (followed or trainer.history)[step - 1].get("validation_accuracy")
+        if accuracy is None or not settings.until_accuracy:
             return
-        accuracy = trainer.history[-1]["validation_accuracy"] = validation.accuracy()
-        if settings.until_accuracy and accuracy >= settings.until_accuracy:
-            objective.state["steps"] = min(steps(), math.ceil(trainer.step / (1 - DECAY_SHARE)))
+        if accuracy >= settings.until_accuracy:
+            objective.state["steps"] = min(steps(), math.ceil(step / (1 - DECAY_SHARE)))
+        elif step == steps():
+            objective.state["steps"] = limit
 
     def decay(step: int) -> float:
         return min(1, (1 - step / steps()) / DECAY_SHARE)
 
     trainer = Trainer(objective, settings, decay, settings.optimizer)
-    trainer.train(steps, Log(f"seed-{seed}/{arm}", events), resume, validate)
+    trainer.train(len(followed) or steps, Log(f"seed-{seed}/{arm}", events), resume, validate)
     checkpoint.save(out, arm, step=0, examples=0)
     write_history(out, 1, settings.batch_size, trainer.history)
 
