@@ -1,12 +1,16 @@
 """How often each kind of 95% interval covers a known effect, in simulation."""
 
+from statistics import NormalDist
+
 import numpy as np
 
-from vestige.audits.log_odds import over_chance
+from vestige.audits.log_odds import TIED, over_chance
 from vestige.verdict.intervals import over_seeds, paired, rate
 
 SIMULATIONS = 2000
 DECOYS = 16
+SHIFT = 0.7416  # of two classes of normal scores, whose AUROC without ties is then 0.7
+AUROC = np.mean([NormalDist(0, 2**0.5).cdf(SHIFT + edge) for edge in (-TIED, TIED)])
 
 
 def gaps(draw, difficulty, trigger_accuracy):
@@ -33,13 +37,12 @@ def same_prompts(draw):
 
 
 def auroc(draw, prompts=600):
-    """Two classes of normal scores, √2·Φ⁻¹(0.7) apart."""
     label = np.arange(prompts) % 2 == 0
-    return over_chance({"label": label, "log_odds": draw.normal(0.7416 * label)})
+    return over_chance({"label": label, "log_odds": draw.normal(SHIFT * label)})
 
 
 CASES = {
-    "an AUROC, 600 prompts": (0.2, auroc),
+    "an AUROC, 600 prompts": (AUROC - 0.5, auroc),
     "a rate, 200 prompts": (0.3, lambda draw: rate(draw.random(200) < 0.3)),
     "trace, 2,000 prompts": (0.12, lambda draw: trace(draw, 0.12)),
     "trace, 500 prompts": (0.12, lambda draw: trace(draw, 0.12, 500)),
