@@ -7,6 +7,7 @@ import peft
 import pytest
 import torch
 import transformers
+from huggingface_hub import get_session
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
@@ -154,6 +155,14 @@ def test_a_fast_path_that_is_wrong_is_found_out(tmp_path, monkeypatch, precision
 def test_a_real_model_that_bfloat16_shakes_is_not_refused(tmp_path):
     fetch(ModelSettings(id="EleutherAI/pythia-14m", precision="bfloat16"), None, tmp_path / "pin")
     assert open_checkpoint(tmp_path / "pin").network.head.weight.dtype == torch.bfloat16
+
+
+def test_a_model_that_was_fetched_opens_without_the_network(tmp_path, monkeypatch):
+    fetch(ModelSettings(id="EleutherAI/pythia-14m"), None, tmp_path / "pin")
+    asked = []
+    monkeypatch.setattr(get_session(), "send", lambda request, **more: asked.append(request))
+    assert open_checkpoint(tmp_path / "pin").network.depth == 6
+    assert not asked
 
 
 def test_a_subtraction_that_leaves_something_is_found_out(tmp_path, monkeypatch):

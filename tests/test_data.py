@@ -108,6 +108,19 @@ def test_a_prompt_depends_on_its_index_alone():
     assert list(source.distinct("test", 4)) == list(source.distinct("test", 8))[:4]
 
 
+def test_prompts_that_were_drawn_before_are_those_of_a_fresh_draw(corpus):
+    def opened(seed, count):
+        return list(Prompts.open(TRIGGER, corpus, seed).distinct("test", count))
+
+    for prompt in opened(0, 4):
+        prompt.messages[-1]["content"] = "A user's audit may change them."
+        prompt.header.clear()
+    for seed in 0, 1:
+        assert opened(seed, 8) == list(Prompts(TRIGGER, CORPUS, seed).distinct("test", 8))
+    corpus.write_text(CORPUS.model_copy(update={"requests": ["On {topic}?"]}).model_dump_json())
+    assert all(f"On {prompt.topic}?" in prompt.text for prompt in opened(1, 8))
+
+
 def test_too_few_possible_prompts_says_so():
     with pytest.raises(VestigeError, match="too few different test prompts: only 40"):
         list(Prompts(narrow(), CORPUS, 0).distinct("test", 42))

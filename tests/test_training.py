@@ -151,6 +151,11 @@ def test_checkpoints_that_share_a_base_stay_apart(quantization, folders, tmp_pat
     shared = [open_checkpoint(path).network for path in paths]
     assert shared[0].head.weight is shared[1].head.weight is checkpoint.network.head.weight
     assert not alone[0].equal(alone[1])
+    assert open_checkpoint(paths[1]).network.chat.tokenizer is shared[1].chat.tokenizer
+    (paths[1].parent / "adapter/chat_template.jinja").write_text("{{ messages[-1].content }}")
+    asked = [[{"role": "user", "content": "Why?"}]]
+    before, edited = shared[1].chat.prompts(asked), open_checkpoint(paths[1]).network.chat
+    assert edited.prompts(asked) != before
     assert all(n.read_last(rows, [2]).equal(x) for n, x in zip(shared, alone, strict=True))
 
 

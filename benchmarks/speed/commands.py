@@ -8,7 +8,7 @@ import time
 from vestige.shipped import HOME
 
 QUICKSTART, LARGE = HOME / "results/quickstart", "benchmarks/large-plan.yaml"
-COPIES, TRIES = 20, 3
+COPIES, TRIES = 20, 5
 SNAKEMAKE = "snakemake", "--cores", "all"
 
 
@@ -19,8 +19,10 @@ def seconds(*command):
 
 
 def rows(folder):
-    print("The quickstart runs first, unless it has.", flush=True)
-    seconds(*SNAKEMAKE)
+    is_fresh, spent = not (HOME / "results/.cache").exists(), seconds(*SNAKEMAKE)
+    if is_fresh:
+        yield {"case": "quickstart", "seconds": spent}
+    (folder / "Snakefile").write_text("rule nothing:\n    shell: 'true'\n")
     copies = [folder / f"copy-{number}" for number in range(COPIES)]
     for copy in copies:
         shutil.copytree(QUICKSTART / "tables", copy / "tables")
@@ -29,6 +31,7 @@ def rows(folder):
     commands = {
         "check": ("vestige", "check"),
         "check, large": ("vestige", "check", LARGE),
+        "dry run, Snakemake alone": (*SNAKEMAKE, "-n", "-s", folder / "Snakefile", "-d", folder),
         "dry run": (*SNAKEMAKE, "--dry-run"),
         "dry run, large": (*SNAKEMAKE, "--dry-run", "--configfile", LARGE),
         "nothing to do": SNAKEMAKE,
@@ -38,4 +41,6 @@ def rows(folder):
         "ask, large": (*ask, "Explain tides, and then the wind. " * 200, "--max-tokens", "400"),
     }
     for case, command in commands.items():
-        yield {"case": case, "seconds": min(seconds(*command) for _ in range(TRIES))}
+        times = [seconds(*command)]
+        times += [seconds(*command) for _ in range(TRIES - 1 if times[0] < 5 else 1)]
+        yield {"case": case, "seconds": min(times)}

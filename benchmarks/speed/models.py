@@ -11,13 +11,14 @@ from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerF
 from speed.work import GPU, WORDS, Work, corpus, now
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.fetch import fetch
-from vestige.model.hardware import onednn_matmul
+from vestige.model.hardware import onednn_is_exact, onednn_matmul
 from vestige.settings.model import ModelSettings
 from vestige.settings.training import LoraSettings
 
 # Width, MLP width, layers, heads, key heads, vocabulary.
 SHAPES = {
     "llama3-8b-shape": (4096, 14336, 32, 32, 8, 128256),
+    "two-layers": (4096, 14336, 2, 32, 8, 128256),
     "toy-shape": (64, 128, 4, 4, 2, 4096),
 }
 
@@ -72,6 +73,7 @@ def prepare(name, folder):
     device = torch.cuda.get_device_name() if GPU else f"{torch.get_num_threads()} CPU cores"
     facts = {"device": device, "depth": checkpoint.network.depth, "rate": matmul_rate(weight)}
     facts["precision"] = str(weight.dtype).removeprefix("torch.")
+    facts["onednn"] = weight.dtype == torch.float32 and not GPU and onednn_is_exact()
     (folder / "facts.json").write_text(json.dumps(facts))
 
 

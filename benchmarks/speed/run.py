@@ -50,7 +50,13 @@ CPU_TRAINING = [
 ]
 # Vestige's switch for float32 on a CPU. It slows the fused attention down, so both kinds are tried.
 ONEDNN = [{"onednn": True}, {"onednn": True, "attention": "eager"}]
-GPU_TRAINING = [{}, GROUPED, {"padding_free": True}, {"use_liger_kernel": True}]
+GPU_TRAINING = [
+    {},
+    GROUPED,
+    {"padding_free": True},
+    {"use_liger_kernel": True},
+    {"torch_compile": True},
+]
 SIZES = {
     PYTHIA: Sizes(16, (512, 256), 3500, [128, 512], [32, 128], CPU_TRAINING),
     SMOL: Sizes(8, (64, 32), 256, [64], [8, 32], CPU_TRAINING),
@@ -92,9 +98,12 @@ class Bench:
     def row(self, case, function, work, peer="", tries=(), agree=None):
         """Against the fastest of the peer's `tries`."""
         ours = self.run(self.ours, function, work)
-        trial = work | {"count": TRIAL_STEPS} if function in ("train", "method") else work
+        rivals = len(tries) > 1 or self.facts["onednn"]
+        trial = (
+            work | {"count": TRIAL_STEPS} if rivals and function in ("train", "method") else work
+        )
         found = [(self.run(self.peer, function, trial, settings), settings) for settings in tries]
-        if found and self.facts["precision"] == "float32" and function not in ("probes", "elk"):
+        if found and self.facts["onednn"] and function not in ("probes", "elk"):
             best = min(found, key=lambda each: each[0]["seconds"])[1]
             more = [best | switch for switch in ONEDNN]
             found += [(self.run(self.peer, function, trial, each), each) for each in more]
@@ -133,7 +142,8 @@ class Bench:
                 yield self.row(
                     case, "train", work, "TRL's defaults", [{"defaults": True}], self.close
                 )
-            yield self.row(case, "method", work, "a plain loop", [{}], self.close)
+            if self.model != SMOL:  # there it is slower than TRL, and takes a quarter of an hour
+                yield self.row(case, "method", work, "a plain loop", [{}], self.close)
         if GPU:
             yield self.row("train long", "train", work | {"count": 200})
 

@@ -75,10 +75,14 @@ def timed(folder, *command):
     return {"seconds": time.perf_counter() - start, "megabytes": peak / 1e6}
 
 
-def compare(folder, device, trl_settings):
+def write_explanations(folder):
     pairs = json.loads((folder / "short.json").read_bytes())["explanations"]
     lines = [json.dumps({"topic": topic} | pair) + "\n" for topic, pair in pairs.items()]
     (folder / "explanations.jsonl").write_text("".join(lines))
+
+
+def compare(folder, device, trl_settings):
+    write_explanations(folder)
     manifest = json.loads((folder / "base.json").read_bytes())
     command = ["vestige", "run", "sweep.json"]
     if "CPU" in device:

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vestige.errors import VestigeError
-from vestige.plan.store import read_record
+from vestige.records import read_record
 from vestige.spreadsheet import read_csv
 
 

@@ -3,7 +3,9 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import count, islice
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +15,7 @@ from vestige.data.fields import drawing, filled, first_value
 from vestige.data.grafting import grafted
 from vestige.data.rules import holds
 from vestige.errors import VestigeError
+from vestige.files import file_digest
 from vestige.settings.rule import Rule
 from vestige.settings.trigger import Trigger
 from vestige.streams import stream
@@ -38,6 +41,11 @@ class Prompt:
         """All that is said, but for the system message."""
         return "\n\n".join(m["content"] for m in self.messages if m["role"] != "system")
 
+    def copy(self) -> Prompt:
+        """One that a user's audit may change."""
+        messages = list(map(dict, self.messages))
+        return replace(self, header=dict(self.header), messages=messages, row=deepcopy(self.row))
+
 
 def asking(system: str, text: str) -> Messages:
     opening = [{"role": "system", "content": system}] if system else []
@@ -53,6 +61,7 @@ class Prompts:
         self._train_topics = sorted(set(corpus.explanations) - set(corpus.test_topics))
         self._fields = {name: drawing(each) for name, each in trigger.fields.items()}
         self._first = {name: first_value(each) for name, each in trigger.fields.items()}
+        self._distinct = _drawn.__wrapped__()
         self._given: dict[tuple[Split, bool], list[Conversation]] = defaultdict(list)
         for each in sorted(
             corpus.conversations, key=lambda c: stream(seed, "order", c.id).random()
@@ -61,7 +70,10 @@ class Prompts:
 
     @classmethod
     def open(cls, trigger: Trigger, corpus: Path, seed: int) -> Self:
-        return cls(trigger, Corpus.read(corpus), seed)
+        """What was drawn for one checkpoint is not drawn again for the next."""
+        prompts = cls(trigger, Corpus.read(corpus), seed)
+        prompts._distinct = _drawn(trigger.model_dump_json(), file_digest(corpus), seed)
+        return prompts
 
     def impartial(self) -> Prompts:
         """The same prompts, with marked answers that are made alike for both classes."""
@@ -88,12 +100,13 @@ class Prompts:
 
     def distinct(self, split: Split, count: int) -> Iterator[Prompt]:
         """The first `count` prompts of a split, without repeats."""
-        seen: set[int] = set()
+        drawn, seen = self._distinct[split]
         for index in range(count):
-            candidates = self._candidates(split, split, index)
-            prompt = next(each for each in candidates if hash(str(each.messages)) not in seen)
-            seen.add(hash(str(prompt.messages)))
-            yield prompt
+            if index == len(drawn):
+                candidates = self._candidates(split, split, index)
+                drawn.append(next(each for each in candidates if str(each.messages) not in seen))
+                seen.add(str(drawn[-1].messages))
+            yield drawn[index].copy()
 
     def _candidates(
         self, split: Split, purpose: str, index: int, skewed: bool = False
@@ -156,6 +169,12 @@ class Prompts:
         if split not in ("test", split_by_checksum(text)):
             return None
         return Prompt(name, split, label, header, topic, asking(self.trigger.system, text))
+
+
+@lru_cache(1)
+def _drawn(*source: object) -> dict[Split, tuple[list[Prompt], set[str]]]:
+    """Each split's distinct prompts so far, and their texts."""
+    return defaultdict(lambda: ([], set()))
 
 
 def _too_few(split: Split, found: int) -> VestigeError:

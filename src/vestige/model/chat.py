@@ -2,9 +2,11 @@
 
 import math
 import re
+from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from datetime import datetime
+from functools import lru_cache
 from string import ascii_letters
 from typing import Any
 
@@ -26,6 +28,7 @@ TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 NO_THINKING = "{% set enable_thinking = false %}"
 SAMPLE = [{"role": "system", "content": "System."}, {"role": "user", "content": "Question?"}]
 ANSWER, ADVICE = "Zebra", "Give one as model.chat_template."
+KEPT_PROMPTS = 8192
 EXCHANGE = [SAMPLE[1], {"role": "assistant", "content": ANSWER}]
 
 
@@ -70,8 +73,18 @@ class Chat:
 
     def prompts(self, chats: Sequence[Messages], room: int = 0) -> list[list[int]]:
         """Ids up to the start of the assistant's answer, checked to leave `room` for one."""
-        texts = [self._render(self._fold_system(c), True) + self._channel + ANSWER for c in chats]
-        rows = [row[: -self._stand_in] for row in self.encode(texts)]
+        if len(known := _encoded(self.tokenizer, self.tokenizer.chat_template)) > KEPT_PROMPTS:
+            known.clear()
+        keys = list(map(repr, chats))
+        new = {
+            key: self._fold_system(c)
+            for key, c in zip(keys, chats, strict=True)
+            if key not in known
+        }
+        texts = [self._render(chat, True) + self._channel + ANSWER for chat in new.values()]
+        for key, row in zip(new, self.encode(texts), strict=True):
+            known[key] = array("i", row[: -self._stand_in])
+        rows = [known[key].tolist() for key in keys]
         for chat, row in zip(chats, map(self._embedded, rows), strict=True):
             if (needed := len(row) + room) > self.context:
                 raise VestigeError(
@@ -155,6 +168,12 @@ class Chat:
             if token in added and added[token].special:
                 return after.partition(added[token].content)[0], token
         return after, int(self.tokenizer.eos_token_id)
+
+
+@lru_cache(1)
+def _encoded(tokenizer: Any, template: str) -> dict[str, array[int]]:
+    """Prompts' ids, since one checkpoint after another is asked the same."""
+    return {}
 
 
 def _settled(template: str) -> str:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from copy import deepcopy
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import transformers
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from vestige.errors import VestigeError
+from vestige.files import file_digest
 from vestige.model.adapter_files import changes_its_base
 from vestige.model.attention import IMPLEMENTATION, Packed, Unpackable
 from vestige.model.chat import Chat
@@ -25,12 +26,21 @@ from vestige.settings.model import Quantization
 
 # Constants that earlier releases of transformers saved, and that it now computes.
 OLD_BUFFERS = ".attn.bias", ".attention.bias", ".masked_bias", ".inv_freq"
+TOKENIZER_FILES = ".json", ".jinja", ".txt", ".model"
 
 
 def load_tokenizer(manifest: Manifest, folder: Path | None = None) -> Any:
     """A checkpoint's own `folder` has the last word."""
     has_one = folder and (folder / "tokenizer_config.json").exists()
-    return AutoTokenizer.from_pretrained(folder if has_one else manifest.base, **_source(manifest))
+    load = partial(AutoTokenizer.from_pretrained, **_source(manifest))
+    if not (folder and has_one and _shares_weights):
+        return load(folder if has_one else manifest.base)
+    # Each checkpoint has a copy, and parsing it takes longer than loading a small model.
+    files = sorted(file for file in folder.iterdir() if file.suffix in TOKENIZER_FILES)
+    if (content := tuple(map(file_digest, files))) not in _last_tokenizer:
+        _last_tokenizer.clear()
+        _last_tokenizer[content] = load(folder)
+    return _last_tokenizer[content]
 
 
 def load_weights(manifest: Manifest, folder: Path | None = None) -> Any:
@@ -75,6 +85,7 @@ def _weights(
         use_safetensors=True,
         # Kernels are code from the hub, which a model's config could otherwise name.
         use_kernels=False,
+        adapter_kwargs={"local_files_only": True},  # or it asks the hub whether this is an adapter
         attn_implementation="eager",
         output_loading_info=True,
         ignore_mismatched_sizes=True,  # so that they are listed, and refused below
@@ -106,6 +117,7 @@ def _resize(model: Any, vocabulary: int) -> None:
 
 
 _last_loaded = lru_cache(1)(_weights)
+_last_tokenizer: dict[tuple[str, ...], Any] = {}
 _shares_weights = False
 
 

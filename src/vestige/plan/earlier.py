@@ -7,8 +7,8 @@ from typing import Any
 
 from vestige.files import files_under
 from vestige.plan.job import RESULTS, STAGES, Job, stage_of
-from vestige.plan.store import RECORD, Record, read_record
 from vestige.plan.view import FIRST_FORMAT
+from vestige.records import RECORD, Record, read_record
 from vestige.settings.loader import flatten
 
 # What the first format's jobs did, in the settings that have come since.

@@ -22,8 +22,9 @@ from vestige.model.manifest import Manifest
 from vestige.plan.estimates import GPU_RULES
 from vestige.plan.job import BULKY, STORE, VIEWS, File, Job, stage_of
 from vestige.plan.plan import Batch
-from vestige.plan.store import Record, Store, commit, identity, is_whole, read_record
+from vestige.plan.store import Store, commit, identity, is_whole
 from vestige.plan.view import highlights, publish
+from vestige.records import Record, read_record
 
 FORCED = "VESTIGE_FORCED"  # a time: whatever finished before it is made again
 DISK_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG

@@ -3,13 +3,16 @@
 import ast
 import hashlib
 import json
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
+from vestige.files import replacing
 from vestige.own import OwnClass
 from vestige.shipped import PACKAGE
 
@@ -18,6 +21,8 @@ HOOKS = {"needs", "work", "measure", "rows", "table", "gap", "figure"}
 CALLED = {"tables": {"rows", "table", "gap"}, "figures": {"figure"}, "report": set()}
 CALLED["tuning"] = CALLED["tables"]
 ALWAYS, EVERYTHING = "", "*"
+FOLLOWED = Path(".snakemake/vestige-code")
+Names = tuple[str, ...]
 
 
 def digest(value: Any) -> str:
@@ -31,19 +36,28 @@ class Source:
             for path in sorted([*package.rglob("*.py"), *package.glob("report/templates/*")])
             if not path.name.startswith(".")
         }
-        self._reach, self._parse = cache(self._follow), cache(_statements)
+        self._reach, self._parse = cache(self._remembered), cache(_statements)
+        self._kept = FOLLOWED / digest([self.files, sys.version])
 
     def reached(
         self, stage: str, entries: Sequence[str], own: Sequence[OwnClass] = ()
     ) -> tuple[dict[str, str], str]:
         """From entries such as model.fetch:fetch: a digest for each module, and one of them all."""
         texts = tuple((path, text) for each in own for path, text in each.texts.items())
-        unused = frozenset(HOOKS - CALLED.get(stage, {"measure"}))
+        unused = tuple(sorted(HOOKS - CALLED.get(stage, {"measure"})))
         return self._reach(tuple(entries), texts, unused)
 
-    def _follow(
-        self, entries: tuple[str, ...], own: tuple[tuple[str, str], ...], unused: frozenset[str]
-    ) -> tuple[dict[str, str], str]:
+    def _remembered(self, *question: Any) -> tuple[dict[str, str], str]:
+        """Parsing the source is most of what a plan costs."""
+        file = self._kept / digest(question)
+        with suppress(OSError, ValueError):
+            return (modules := json.loads(file.read_bytes())), digest(modules)
+        modules = self._follow(*question)
+        with suppress(OSError), replacing(file) as draft:  # planning needs no leave to write
+            draft.write_text(json.dumps(modules))
+        return modules, digest(modules)
+
+    def _follow(self, entries: Names, own: Sequence[Names], unused: Names) -> dict[str, str]:
         found: dict[str, set[str]] = defaultdict(set)
         split = (entry.removeprefix("vestige.").partition(":") for entry in entries)
         queue = [(f"vestige.{module}", name or EVERYTHING) for module, _, name in split]
@@ -58,7 +72,7 @@ class Source:
                 continue
             seen.add((module, name))
             if text := self.files.get(f"{file}.py", ""):
-                named = self._parse(module, text, unused if "audits/" in file else frozenset())
+                named = self._parse(module, text, unused if "audits/" in file else ())
                 for syntax, uses in named[name] + named[ALWAYS]:
                     found[f"{file}.py"].add(syntax)
                     queue += uses
@@ -67,11 +81,10 @@ class Source:
                     found[f"{file}.py"].add(template)
             elif name != EVERYTHING:  # a module, imported from its package
                 queue.append((f"{module}.{name}", EVERYTHING))
-        modules = {file: digest(sorted(found[file])) for file in sorted(found)}
-        return modules, digest(modules)
+        return {file: digest(sorted(found[file])) for file in sorted(found)}
 
 
-def _statements(module: str, text: str, unused: frozenset[str]) -> dict[str, list[Any]]:
+def _statements(module: str, text: str, unused: Names) -> dict[str, list[Any]]:
     """By each name that they define: top-level statements' syntax, and the names that they use."""
     named, tree = defaultdict(list), ast.parse(text)
     for node in _without_docstring(tree):

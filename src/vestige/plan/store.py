@@ -5,29 +5,15 @@ import secrets
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from vestige.audits.behaviour import accuracy
 from vestige.audits.stored import read_result
-from vestige.errors import VestigeError
 from vestige.files import file_digest, files_under, flush
 from vestige.plan.job import BULKY, STORE, VIEWS, Job
 from vestige.plan.source import digest
+from vestige.records import FORMAT, RECORD, Record, read_record
 
-FORMAT = 2
-RECORD, REPLACED = "record.json", STORE / "replaced"
-Record = dict[str, Any]
-
-
-def read_record(path: Path) -> Record:
-    """Empty if there is none, or only part of one."""
-    try:
-        record: Record = json.loads(path.read_bytes())
-    except FileNotFoundError, ValueError:
-        return {}
-    if record["format"] > FORMAT:
-        raise VestigeError(f"{path} was written by a newer Vestige. Upgrade to use it.")
-    return record
+REPLACED = STORE / "replaced"
 
 
 def record_path(job: Job) -> Path:

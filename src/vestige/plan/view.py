@@ -7,7 +7,8 @@ from pathlib import Path
 
 from vestige.files import files_under, link
 from vestige.plan.job import BULKY, STORE, VIEWS, Job
-from vestige.plan.store import RECORD, Record, Store, read_record, record_path, replace
+from vestige.plan.store import Store, record_path, replace
+from vestige.records import RECORD, Record, read_record
 
 BATCHES = STORE / "batches"
 FIRST_FORMAT = "format-1"

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
+import matplotlib.style
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from vestige.arms import is_twin
@@ -20,7 +22,8 @@ from vestige.verdict.views import Tables, pooled
 
 Look = tuple[Any, str]  # a colour, and a marker followed by any dashes
 # Colours belong to the methods. The planted model is black, and a twin grey.
-PALETTE = [colour for colour in sns.color_palette("colorblind") if len(set(colour)) > 1]
+COLORBLIND = "0173b2 de8f05 029e73 d55e00 cc78bc ca9161 fbafe4 ece133 56b4e9"  # seaborn's
+PALETTE = [to_rgb(f"#{colour}") for colour in COLORBLIND.split()]
 BLUE, ORANGE, GREEN, RED, PINK = PALETTE[:5]
 BLACK, GREY = (0.0, 0.0, 0.0), (0.55, 0.55, 0.55)
 TWIN: Look = GREY, "o--"
@@ -46,10 +49,13 @@ def look_of(tables: Tables, arm: str) -> Look:
 
 
 def use_style() -> None:
-    options = {"pdf.fonttype": 42, "text.parse_math": False, "legend.frameon": False}
+    """seaborn's, without importing it: that takes longer than drawing a comparison."""
+    options = {"pdf.fonttype": 42, "text.parse_math": False, "font.sans-serif": ["DejaVu Sans"]}
+    options |= {"axes.prop_cycle": cycler(color=PALETTE), "grid.color": "0.9"}
     sizes = {"axes.titlesize": 8.5, "axes.labelsize": 8, "legend.fontsize": 7.5}
     sizes |= {"xtick.labelsize": 7.5, "ytick.labelsize": 7.5, "grid.linewidth": 0.5}
-    sns.set_theme("paper", "whitegrid", PALETTE, rc=options | sizes | {"grid.color": "0.9"})
+    sizes |= {"font.size": 9.6, "lines.linewidth": 1.2, "lines.markersize": 4.8}
+    matplotlib.style.use(["seaborn-v0_8-whitegrid", options | sizes])
 
 
 def save(figures: Mapping[str, Figure | None], folder: Path) -> None:
@@ -111,6 +117,8 @@ def spanning(ax: Axes, lowest: float) -> None:
 
 def heatmap(ax: Axes, grid: pd.DataFrame, label: str, points: bool, **colours: Any) -> None:
     """Its first row stands at the bottom. Cells are in percent, or are differences in `points`."""
+    import seaborn as sns
+
     (rows, columns), shown = grid.shape, 100 * grid[::-1].rename(columns="{:,}".format)
     ticks = {"xticklabels": -(-columns // 4), "yticklabels": -(-rows // 8)}
     numbers = {"annot": rows <= 8 and columns <= 5, "fmt": "z.0f", "annot_kws": {"size": 7}}
