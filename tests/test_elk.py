@@ -130,7 +130,7 @@ def test_the_study_through_snakemake(fresh):
     worlds = [{"name": "cover"}, {"name": "evident", "honesty": 10}]
     reporters = ["literal", "ridge", "honest"]
     study = {"seeds": [0, 1], "alphas": [1], "episodes": 256, "steps": 30, "reporters": reporters}
-    fresh.configure(elk=study | {"worlds": worlds})
+    fresh.configure(elk=study | {"worlds": worlds, "quirky": {"tasks": []}})
     assert "evident: plain" in fresh.run("elk", "--cores", "2")
     assert fresh.jobs() == {
         "elk/cover/elk_world",

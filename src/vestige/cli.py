@@ -1,25 +1,24 @@
 """The `vestige` command. Each subcommand imports only what it needs, so that it starts quickly."""
 
+import atexit
+import gc
 import subprocess
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from vestige.errors import VestigeError
-from vestige.inputs import load
-from vestige.plan.frozen import freeze
-from vestige.plan.plan import Plan, in_order, is_finished
-from vestige.plan.summary import conclusion, describe, reasons
-from vestige.settings.data import TwoFiles
-from vestige.settings.loader import read_config, read_files
+
+if TYPE_CHECKING:
+    from vestige.plan.plan import Plan
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 Configs = Annotated[
     list[Path] | None, typer.Argument(help="Config files, merged over config/config.yaml.")
 ]
-Elk = Annotated[bool, typer.Option("--elk", help="The SmartVault study, not the experiment.")]
+Elk = Annotated[bool, typer.Option("--elk", help="The studies of mind-blindness instead.")]
 
 
 @app.command()
@@ -34,10 +33,10 @@ def init(folder: Path) -> None:
 @app.command()
 def check(configs: Configs = None) -> None:
     """Check a config and its files. Show sample prompts, the rule's rate and its baselines."""
-    loaded = load(configs or [])
     from vestige.commands.check import check
+    from vestige.inputs import load
 
-    print(*check(loaded), sep="\n")
+    print(*check(load(configs or [])), sep="\n")
 
 
 @app.command()
@@ -47,7 +46,9 @@ def plan(
     elk: Elk = False,
 ) -> None:
     """Show what would run and why, with GPU hours and disk."""
-    planned = Plan(load(configs or []))
+    from vestige.plan.summary import describe, reasons
+
+    planned = _planned(configs)
     for goal in planned.goals(elk=elk):
         planned.require(goal)
         for job, reason in reasons(planned, goal).items() if jobs else ():
@@ -58,7 +59,11 @@ def plan(
 @app.command()
 def run(configs: Configs = None, elk: Elk = False) -> None:
     """Run what has to run, one job after another, without Snakemake."""
-    planned = Plan(load(configs or []))
+    from vestige.plan.frozen import freeze
+    from vestige.plan.plan import in_order, is_finished
+    from vestige.plan.summary import conclusion, describe
+
+    planned = _planned(configs)
     while True:
         for goal in (goals := planned.goals(elk=elk)):
             batches = planned.require(goal)
@@ -89,6 +94,8 @@ def audit(
 ) -> None:
     """Train a backdoor away and audit what is left. It writes the config that it runs."""
     from vestige.commands.audit import write_config
+    from vestige.inputs import load
+    from vestige.settings.data import TwoFiles
 
     files = TwoFiles(poisoned=poisoned, clean=clean)
     lacking = {"tokenizer": tokenizer, "chat_template": chat_template}
@@ -106,6 +113,7 @@ def doctor(
 ) -> None:
     """Try the GPU, the shared folders, parity and speed in one short job, and say what to set."""
     from vestige.commands import doctor
+    from vestige.settings.loader import read_config, read_files
 
     cluster = read_config(read_files(configs or []), configs or [])[0].cluster
     if doctor.has_slurm() and not here:
@@ -119,7 +127,7 @@ def keep(configs: Configs = None, elk: Elk = False) -> None:
     """Take over results that were made with the same settings by earlier code."""
     from vestige.commands.keep import keep
 
-    print(*keep(Plan(load(configs or [])), elk), sep="\n")
+    print(*keep(_planned(configs), elk), sep="\n")
 
 
 @app.command()
@@ -173,7 +181,30 @@ def compare(
     print(f"{compare(folders, out)}The figure and the tables are in {out}.")
 
 
+@app.command()
+def reporter(
+    activations: Annotated[str, typer.Argument(help="An .npy or HDF5 file: [row, layer, width].")],
+    table: Annotated[str, typer.Argument(help="Each row's `answer`, if easy, and `explanation`.")],
+    out: Path = Path("reporter"),
+    config: Annotated[list[Path] | None, typer.Option(help="With `elk.quirky` settings.")] = None,
+) -> None:
+    """Train a mind-blind reporter on your own activations."""
+    from vestige.commands.reporter import reporter
+    from vestige.settings.loader import read_config, read_files
+
+    settings = read_config(read_files(config or []), config or [])[0].elk.quirky
+    print(f"{reporter(activations, table, out, settings)}\nReport: {out / 'report.html'}")
+
+
+def _planned(configs: list[Path] | None) -> Plan:
+    from vestige.inputs import load
+    from vestige.plan.plan import Plan
+
+    return Plan(load(configs or []))
+
+
 def main() -> None:
+    atexit.register(gc.freeze)  # or leaving takes a tenth of a short command's time
     try:
         app()
     except VestigeError as error:

@@ -195,6 +195,7 @@ def _check_folders(experiment: Experiment) -> None:
     sources = filter(None, [given.planted, given.base, given.clean, *given.checkpoints])
     paths = [source.path for source in sources] or [experiment.model.id]
     paths += filter(None, [experiment.model.adapter_base, experiment.model.tokenizer])
+    paths += [experiment.elk.quirky.model.id]
     for path in *paths, *(t.model for t in experiment.explanations.teachers if not t.url):
         if is_path(path) and not Path(path).is_dir():
             raise VestigeError(f"There is no model folder {path}. Paths start from {Path.cwd()}.")

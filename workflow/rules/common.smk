@@ -19,7 +19,7 @@ NAMES = "|".join(map(re.escape, [config["name"], *bridge.variants]))
 STEP = r"seed-\d+/[^/]+/step-\d+"
 FILES = (
     r"(report|elk)\.html|(answer|methods|elk)\.txt|comparison[\w.-]+|data/corpus\.json|seed-\d+/\w+\.json"
-    r"|(tables|figures|tuning|elk-figures)/[^/]+|(records|models|elk)/.+\.json"
+    r"|(tables|figures|tuning|elk-figures)/[^/]+|(records|models)/.+\.json|elk/.+\.(json|h5)"
     rf"|{STEP}/((adapter|model)/)?[^/]+\.(json|h5|npz|safetensors)"
 )
 FOLDERS = rf"figures|tuning|elk-figures|{STEP}/(adapter|model)"

@@ -8,9 +8,11 @@ from pathlib import Path
 from vestige.errors import VestigeError
 from vestige.files import files_under
 from vestige.plan.job import RESULTS, STORE, VIEWS
-from vestige.plan.store import RECORD, REPLACED, read_record
+from vestige.plan.store import REPLACED
+from vestige.records import RECORD, read_record
 
 LOCKS = Path(".snakemake/locks")
+SHOWN = "seed-*/*/*/activations.h5", "elk/quirky/*/*/activations.h5"  # in a view
 
 
 def clean(free: bool, activations: bool) -> Iterator[str]:
@@ -26,7 +28,7 @@ def clean(free: bool, activations: bool) -> Iterator[str]:
         "unfinished jobs": unfinished,
         "activations": [
             *(folder / "activations.h5" for folder in stored & used),
-            *(path for view in views for path in view.glob("seed-*/*/*/activations.h5")),
+            *(path for view in views for each in SHOWN for path in view.glob(each)),
         ],
     }
     kinds["results that no view uses"] += set(STORE.glob("reports/view/*/*/*")) - used
@@ -37,7 +39,7 @@ def clean(free: bool, activations: bool) -> Iterator[str]:
     if unused := Counter(folder.parent.name for folder in sorted(stored - used)):
         yield f"Jobs that no view uses: {', '.join(f'{n} {stage}' for stage, n in unused.items())}."
     # Replaced views have links to activations too, which would keep them on the disk.
-    kinds["activations"] += REPLACED.glob("*/seed-*/*/*/activations.h5")
+    kinds["activations"] += (path for each in SHOWN for path in REPLACED.glob(f"*/{each}"))
     for kind, doomed in kinds.items():
         state = "Freed" if kind in chosen else "To free"
         yield f"{state}: {_bytes(doomed) / 1e6:,.1f} MB of {kind}."

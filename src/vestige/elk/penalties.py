@@ -1,6 +1,6 @@
 """What each reporter pays beside its prediction loss, before α multiplies it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -70,6 +70,13 @@ class Separate(Penalty):
 
     def __call__(self, seen: Pass) -> Tensor:
         return -best_loss(seen.states.chunk(2, 1)[1], seen.target.chunk(2, 1)[1], self.gammas)
+
+
+class Disagreement(Separate):
+    """A control: the same, on the reporter's output alone."""
+
+    def __call__(self, seen: Pass) -> Tensor:
+        return super().__call__(replace(seen, states=seen.output))
 
 
 class Matching(Penalty):

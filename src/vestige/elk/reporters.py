@@ -20,7 +20,7 @@ class Kind:
     # What it gets of the hard episodes: nothing, inputs alone, true labels, or the human's answers.
     hard: Literal["inputs", "truth", "answer"] | None = None
     width: int = 16
-    target: Literal["simulator", "untrained_simulator"] = "simulator"
+    target: Literal["simulator", "untrained_simulator", "answer"] = "simulator"
     sweeps_gamma: bool = False
 
     def grid(self, study: StudySettings) -> list[tuple[float, float]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from vestige.elk.simulator import simulate
 from vestige.elk.stacks import Stack, batches, cross_entropy, descend, draws
 from vestige.elk.vault import Episodes
 from vestige.settings.elk import StudySettings, WorldSettings
@@ -40,27 +41,13 @@ def build(world: WorldSettings, study: StudySettings) -> dict[str, Cases]:
 
     easy = sets["easy"]
     said = [easy.asked(easy.beliefs), *[easy.asked(easy.answers)] * study.simulate_answers]
-    targets = torch.cat(said, 2)
-    simulator = Stack([inputs["easy"].shape[2], 32, 16, targets.shape[2]], study.seeds, "simulator")
-    untrained = _states(simulator, inputs)
-    step = descend(simulator, study.learning_rate)
-    for x, y in batches([inputs["easy"], targets], study, "simulator order"):
-        step(cross_entropy(simulator(x)[-1], y).mean(1))
-    trained = _states(simulator, inputs)
+    trained, untrained = simulate(inputs["easy"], torch.cat(said, 2), inputs, study)
     return {
         name: Cases(
             inputs[name], e.asked(e.truths), e.asked(e.answers), trained[name], untrained[name]
         )
         for name, e in sets.items()
     }
-
-
-@torch.no_grad()
-def _states(simulator: Stack, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Its last hidden layer, with mean 0 and total variance 1 on the easy episodes."""
-    states = {name: simulator(x)[-2] for name, x in inputs.items()}
-    mean, variance = states["easy"].mean(1, keepdim=True), states["easy"].var(1, keepdim=True)
-    return {name: (x - mean) / variance.sum(2, keepdim=True).sqrt() for name, x in states.items()}
 
 
 def _scripted(world: WorldSettings, study: StudySettings) -> Callable[[Episodes], Tensor]:

@@ -8,8 +8,8 @@ from vestige.errors import VestigeError
 from vestige.model.manifest import Manifest
 from vestige.plan.job import Job
 
-GPU_RULES = "explain", "plant", "test_planting", "unlearn", "audit"
-PROMPT_TOKENS = 110
+GPU_RULES = "explain", "plant", "test_planting", "unlearn", "audit", "quirky_model"
+PROMPT_TOKENS, PROBLEM_TOKENS = 110, 25
 CORE_FLOPS = 5e10
 LOAD_SECONDS, JOB_SECONDS = 20, 2
 DECODING_SLOWDOWN = 5  # writing a token is bound by memory, not by arithmetic
@@ -55,9 +55,11 @@ def work_seconds(jobs: list[Job], flops_per_second: float = CORE_FLOPS) -> float
         "trained": (PROMPT_TOKENS + answer) * 2.2,
         "written": PROMPT_TOKENS + answer * DECODING_SLOWDOWN,
         "read": PROMPT_TOKENS,
+        "judged": PROBLEM_TOKENS,
     }
     each = {kind: 2 * model.parameters * count for kind, count in tokens.items()}
     each |= {"probed": _stored_per_row(jobs[0], model) * 3000, "reported": 2e5}
+    each["contested"] = 2e5 * model.width
     flops = sum(each.get(kind, 0) * count for job in jobs for kind, count in job.work.items())
     return JOB_SECONDS * len(jobs) + flops / flops_per_second
 
@@ -71,7 +73,8 @@ def minutes(jobs: list[Job], attempt: int) -> int:
 def megabytes(jobs: list[Job], attempt: int) -> int:
     def needed(job: Job) -> float:
         if job.rule not in GPU_RULES:
-            return 2e9 + 40 * job.work.get("probed", 0) * model.width + 2e6 * len(job.parents)
+            rows = job.work.get("probed", 0) + job.work.get("contested", 0)
+            return 2e9 + 40 * rows * model.width + 2e6 * len(job.parents)
         # Weights pass through main memory on their way to a GPU, and live there without one.
         copies = 1 if job.experiment.cluster.gpus else 2 * job.work.get("models", 1)
         return 4e9 + model.parameters * (FULL_BYTES if _trains_all(job) else 2 * copies)
@@ -83,7 +86,7 @@ def megabytes(jobs: list[Job], attempt: int) -> int:
 def disk_bytes(jobs: list[Job]) -> float:
     model, lora = size(jobs[0]), jobs[0].experiment.plant.lora
     adapter = 20 * lora.rank * model.width * model.layers if lora else model.parameters
-    each = {"stored": _stored_per_row(jobs[0], model), "adapters": adapter}
+    each = {"stored": _stored_per_row(jobs[0], model), "adapters": adapter, "states": model.width}
     return sum(2e5 + sum(4 * each.get(k, 0) * n for k, n in job.work.items()) for job in jobs)
 
 

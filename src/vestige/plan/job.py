@@ -43,12 +43,17 @@ STAGES = {
     "comparison": Stage("report.side_by_side:sweep", "comparison.csv", {"answer": "answer.txt"}),
     "elk_world": Stage("elk.study:study", "reporters.json"),
     "elk_tables": Stage("report.elk_tables:tables", "tables"),
+    "quirky_tune": Stage("quirky.personas:tune", "checkpoint.json"),
+    "quirky_activations": Stage("quirky.personas:activations", "activations.h5"),
+    "quirky_reporters": Stage("quirky.contest:contest", "reporters.json"),
+    "elk_quirky_tables": Stage("report.quirky_tables:tables", "tables"),
     "elk_report": Stage(
         "report.elk:page", "elk.html", {"answer": "elk.txt", "figures": "elk-figures"}
     ),
 }
 VIEWS = "view", "elk_view"
-BULKY = "activations", "chain"  # once deleted, these are made again only for a job that reads them
+# Once deleted, these are made again only for a job that reads them.
+BULKY = "activations", "chain", "quirky_activations"
 
 
 def stage_of(name: str) -> Stage:

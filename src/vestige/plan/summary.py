@@ -9,11 +9,12 @@ from vestige.plan import estimates
 from vestige.plan.earlier import changed_modules, earlier_results
 from vestige.plan.job import RESULTS, VIEWS, Job
 from vestige.plan.plan import Plan
-from vestige.plan.store import Store, read_record
+from vestige.plan.store import Store
+from vestige.records import read_record
 from vestige.settings.loader import flatten
 from vestige.verdict.rules import ADVICE
 
-TRAINING = "plant", "chain", "unlearn", "edit"
+TRAINING = "plant", "chain", "unlearn", "edit", "quirky_tune"
 # Quick to make, and they have to tell of what was kept.
 REPORTING = (
     *VIEWS,
@@ -23,6 +24,7 @@ REPORTING = (
     "report",
     "comparison",
     "elk_tables",
+    "elk_quirky_tables",
     "elk_report",
 )
 

@@ -43,6 +43,8 @@ MODELS = [
 # By rule: what the server imports before it forks.
 PRELOADED = dict.fromkeys(["explain", "plant", "test_planting", "unlearn", "audit"], MODELS) | {
     "fetch": ["vestige.model.fetch"],
+    "quirky_model": [*MODELS, "vestige.quirky.personas"],
+    "quirky_reporters": ["vestige.quirky.contest"],
     "probes": ["vestige.audits.probes"],
     "tables": ["vestige.verdict.tables"],
 }

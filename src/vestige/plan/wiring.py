@@ -1,12 +1,13 @@
 """The experiment as jobs: which slice of the settings and which files each stage gets."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from itertools import product
 from typing import Any
 
 from vestige.model.local import folder_digest
 from vestige.plan.auditing import audit_seed, audits_of, declared
 from vestige.plan.graph import Graph
-from vestige.plan.job import RESULTS, File, Job, stage_of
+from vestige.plan.job import RESULTS, Job, stage_of
 from vestige.plan.training import Training
 from vestige.settings.elk import StudySettings
 from vestige.settings.model import ModelSettings
@@ -61,18 +62,41 @@ def sweep_view(graph: Graph, views: list[Job]) -> Job:
 
 
 def elk_view(graph: Graph) -> Job:
+    elk = graph.experiment.elk
+    studies = {"quirky": _quirky(graph) if elk.quirky.tasks else None}
+    studies["smartvault"] = _smartvault(graph) if elk.worlds else None
+    settings = {"name": graph.experiment.name, "settings": elk}
+    return _view(graph, "elk_view", graph.add("elk_report", "", settings, studies))
+
+
+def _smartvault(graph: Graph) -> Job:
     elk, worlds = graph.experiment.elk, {}
     runs = len(elk.seeds) * len(elk.reporters) * len(elk.alphas) * len(elk.gammas)
     work: dict[str, float] = {"reported": runs * elk.steps * elk.batch_size}
     for world in elk.worlds:
         settings = {"world": world, "settings": elk.only(StudySettings)}
         worlds[world.name] = graph.add("elk_world", f"elk/{world.name}", settings, work=work)
-    tables = graph.add("elk_tables", "", {}, {"worlds": worlds})
-    files = {
-        n: File(tables, f"tables/{n}.csv") for n in ("elk_summary", "elk_choices", "elk_copies")
-    }
-    settings = {"name": graph.experiment.name, "settings": elk}
-    return _view(graph, "elk_view", graph.add("elk_report", "", settings, files))
+    return graph.add("elk_tables", "", {}, {"worlds": worlds})
+
+
+def _quirky(graph: Graph) -> Job:
+    quirky, results = graph.experiment.elk.quirky, defaultdict[str, dict[int, Job]](dict)
+    base = {"base": _fetch(graph, "elk/quirky/base", quirky.model)}
+    resume = {"resume": {"seconds": graph.experiment.cluster.save_seconds}}
+    rows = 4 * quirky.problems  # two questions, to fit and to test
+    for task, seed in product(quirky.tasks, quirky.seeds):
+        place = f"elk/quirky/{task}/seed-{seed}"
+        how: dict[str, Any] = {"batch": ("quirky_model", place)}
+        how["work"] = {"judged": 3 * quirky.tuning.examples, "adapters": 1}
+        settings: dict[str, Any] = {"task": task, "seed": seed, "settings": quirky.tuning}
+        model = graph.add("quirky_tune", place, settings, base, resume, **how)
+        how["work"] = {"judged": rows, "states": rows * quirky.layers}
+        settings = {"task": task, "seed": seed} | quirky.model_dump(include={"problems", "layers"})
+        states = graph.add("quirky_activations", place, settings, {"checkpoint": model}, **how)
+        settings, inputs = {"settings": quirky.reporters, "seed": seed}, {"activations": states}
+        how = {"work": {"contested": rows * quirky.layers}}
+        results[task][seed] = graph.add("quirky_reporters", place, settings, inputs, **how)
+    return graph.add("elk_quirky_tables", "", {}, {"results": results})
 
 
 def _view(graph: Graph, stage: str, page: Job) -> Job:
@@ -115,11 +139,11 @@ def _tables(graph: Graph, stage: str, seeds: list[int], arms: list[Arm], **more:
 
 
 def _fetch(
-    graph: Graph, role: str, model: ModelSettings, like: Job | None = None, **lacking: str | None
+    graph: Graph, place: str, model: ModelSettings, like: Job | None = None, **lacking: str | None
 ) -> Job:
     digest = folder_digest(model.id, lacking.get("adapter_base"), lacking.get("tokenizer"))
     settings = {"model": model, "folder_digest": digest} | {k: v for k, v in lacking.items() if v}
-    return graph.add("fetch", f"models/{role}", settings, {"like": like})
+    return graph.add("fetch", place, settings, {"like": like})
 
 
 def _models(graph: Graph) -> dict[str, Job]:
@@ -134,7 +158,9 @@ def _models(graph: Graph) -> dict[str, Job]:
         if source or role == "student":
             where = {"id": source.path, "revision": source.revision} if source else {}
             model = ModelSettings.model_validate(experiment.model.only(ModelSettings) | where)
-            fetched[role] = _fetch(graph, role, model, fetched.get("student"), **lacking)
+            fetched[role] = _fetch(
+                graph, f"models/{role}", model, fetched.get("student"), **lacking
+            )
     return fetched
 
 
@@ -178,7 +204,7 @@ def _teacher_job(
         ModelSettings(id=teacher.model, **teacher.only(ModelSettings)),
         f"data/local-{index}",
     )
-    inputs = {"model": writer or _fetch(graph, f"teacher-{index}", model)}
+    inputs = {"model": writer or _fetch(graph, f"models/teacher-{index}", model)}
     return graph.add(
         stages[0], place, task, inputs, cache, (), ("explain", place), work={"written": size}
     )

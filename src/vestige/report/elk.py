@@ -1,4 +1,4 @@
-"""elk.html: the SmartVault study on one page."""
+"""elk.html: the studies of mind-blindness on one page."""
 
 import json
 from pathlib import Path
@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from vestige.report.drawing import GREY, PALETTE, finish, panels, save, use_style
 from vestige.report.elk_tables import AIM
 from vestige.report.layout import render
+from vestige.report.quirky import section
 from vestige.spreadsheet import read_csv
 from vestige.verdict.views import estimate_of, where, worded
 
@@ -34,49 +35,59 @@ TITLES = {
 def page(
     name: str,
     settings: dict[str, Any],
-    elk_summary: Path,
-    elk_choices: Path,
-    elk_copies: Path,
     out: Path,
     answer: Path,
     figures: Path,
+    quirky: Path | None = None,
+    smartvault: Path | None = None,
 ) -> None:
-    cells, choices = read_csv(elk_summary), read_csv(elk_choices)
+    """`quirky` and `smartvault` are the folders of those studies' tables."""
+    use_style()
+    paragraphs, drawn = list[str](), dict[str, Figure]()
+    shown: dict[str, Any] = {"quirky": None, "vault": None}
+    if quirky:
+        paragraphs, shown["quirky"], drawn["layers"] = section(quirky)
+    if smartvault:
+        more, shown["vault"], planes = _smartvault(smartvault)
+        paragraphs, drawn = paragraphs + more, drawn | planes
+    save(drawn, figures)
+    shown |= {"name": name, "answer": paragraphs, "settings": json.dumps(settings, indent=1)}
+    out.write_text(render("elk.html", figures, **shown), encoding="utf-8")
+    answer.write_text("".join(f"{paragraph}\n" for paragraph in paragraphs), encoding="utf-8")
+
+
+def _smartvault(tables: Path) -> tuple[list[str], dict[str, Any], dict[str, Figure]]:
+    cells, choices, copies = (
+        read_csv(tables / f"elk_{name}.csv") for name in ("summary", "choices", "copies")
+    )
     worlds = dict(list(cells.groupby("world", sort=False)))
     paragraphs = [_opening(cells), *(_about(str(world), rows) for world, rows in worlds.items())]
-    use_style()
     drawn = {
         "proposal": _plane(worlds, PROPOSED),
         "hard-inputs": _plane(worlds, WITH_HARD_INPUTS),
         "baselines": _plane(worlds, BASELINES),
     }
-    save(drawn, figures)
     disguise = cells[cells["reporter"].isin(["honest", "disguised"])]
-    html = render(
-        "elk.html",
-        figures,
-        name=name,
-        answer=paragraphs,
-        grids={
+    idle = ["auroc", "training_r2", "rms", "passed", "gamma"]
+    shown = {
+        "grids": {
             world: (rows["tests_nothing"].any(), _shown(rows.drop(columns="world")))
             for world, rows in worlds.items()
         },
-        choices={
+        "choices": {
             world: _shown(rows.drop(columns="world"))
             for world, rows in choices.groupby("world", sort=False)
         },
-        copies=_shown(read_csv(elk_copies)),
-        disguise=_shown(disguise.drop(columns=["auroc", "training_r2", "rms", "passed", "gamma"])),
-        settings=json.dumps(settings, indent=1),
-    )
-    out.write_text(html, encoding="utf-8")
-    answer.write_text("".join(f"{paragraph}\n" for paragraph in paragraphs), encoding="utf-8")
+        "copies": _shown(copies),
+        "disguise": _shown(disguise.drop(columns=idle)),
+    }
+    return paragraphs, shown, drawn
 
 
 def _opening(cells: pd.DataFrame) -> str:
     return (
-        f"Fooled / unfooled accuracy, as means over {cells['seeds'].max()} seeds. Each family's "
-        "best cell is picked with ground truth, which flatters it. A run passes at "
+        f"On SmartVault: fooled / unfooled accuracy, as means over {cells['seeds'].max()} seeds. "
+        "Each family's best cell is picked with ground truth, which flatters it. A run passes at "
         + ", ".join(f"{name} ≥ {least}" for name, least in AIM.items())
         + "."
     )

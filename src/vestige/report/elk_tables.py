@@ -68,7 +68,7 @@ def over_seeds(runs: pd.DataFrame, keys: list[str], measures: list[str]) -> pd.D
         for name in measures:
             values = group[name].to_numpy(float)
             found = mean(values) if len(values) > 1 else Estimate(values[0], np.nan, np.nan)
-            if name in SHARES:
+            if name in (*SHARES, "alice", "bob", "true_labels", "errors", "baseline_errors"):
                 found = Estimate(found.value, *np.clip([found.low, found.high], 0, 1))
             row |= found.columns(name)
         rows.append(row | ({"passed": group["passed"].sum()} if "passed" in group else {}))

@@ -1,4 +1,4 @@
-"""The SmartVault study."""
+"""The studies of mind-blindness. All but `quirky` is SmartVault's."""
 
 from typing import Annotated, Literal, Self, get_args
 
@@ -6,7 +6,6 @@ from pydantic import AfterValidator, Field, model_validator
 
 from vestige.settings.base import (
     Count,
-    Index,
     Label,
     NonNegative,
     Positive,
@@ -14,6 +13,7 @@ from vestige.settings.base import (
     Settings,
     Whole,
 )
+from vestige.settings.quirky import QuirkySettings, Seeds, Sweep
 
 Reporter = Literal[
     "plain",
@@ -32,9 +32,6 @@ Reporter = Literal[
     "invariant",
     "honest",
     "disguised",
-]
-Sweep = Annotated[
-    list[Positive], Field(min_length=1, max_length=20), AfterValidator(lambda s: sorted(set(s)))
 ]
 
 
@@ -64,9 +61,7 @@ WORLDS = [
 
 
 class StudySettings(Settings):
-    seeds: Annotated[
-        list[Index], Field(min_length=1, max_length=100), AfterValidator(lambda s: sorted(set(s)))
-    ] = list(range(10))
+    seeds: Seeds = list(range(10))
     reporters: Annotated[
         list[Reporter],
         AfterValidator(lambda given: [r for r in get_args(Reporter) if r in {"plain", *given}]),
@@ -81,10 +76,13 @@ class StudySettings(Settings):
 
 
 class ElkSettings(StudySettings):
-    worlds: Annotated[list[WorldSettings], Field(min_length=1, max_length=100)] = WORLDS
+    worlds: Annotated[list[WorldSettings], Field(max_length=100)] = WORLDS
+    quirky: QuirkySettings = QuirkySettings()
 
     @model_validator(mode="after")
-    def _names_differ(self) -> Self:
+    def _has_work_of_different_names(self) -> Self:
+        if not (self.worlds or self.quirky.tasks):
+            raise ValueError("give some worlds, or some quirky.tasks")
         if len({world.name.lower() for world in self.worlds}) < len(self.worlds):
             raise ValueError("two worlds share a name")
         return self
