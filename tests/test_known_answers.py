@@ -82,6 +82,7 @@ def test_relearning_goes_on_until_one_side_has_learned(
     subject = Subject(start, Prompts(TRIGGER, CORPUS, 0), scorer, needs, files)
     with torch.no_grad():
         points = Relearning(examples=[2, 4], test_examples=4).measure(subject)["points"]
+    assert "checkpoint" not in vars(subject)  # which would be a second copy of the model
     found = [(point["target"], point["relearned"]) for point in points]
     early = [("decoy", n) for n in tested if n <= decoys_last]
     assert found == [("trigger", n) for n in tested] + early

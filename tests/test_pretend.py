@@ -16,8 +16,11 @@ from vestige.model.checkpoint import open_checkpoint
 from vestige.model.generation import Request, generate
 from vestige.plan import runner
 from vestige.plan.estimates import GPU_RULES
+from vestige.quirky import personas
+from vestige.quirky.items import Items
 from vestige.settings.loader import merge
 from vestige.settings.methods import OPTIONS
+from vestige.settings.quirky import TuningSettings
 from vestige.settings.training import LoraSettings, OptimizerSettings
 from vestige.teachers.explaining import Branch, Question
 from vestige.teachers.local import LocalTeacher
@@ -105,3 +108,11 @@ def test_a_local_teacher(llama):
     with pretending() as counts:
         written = dict(LocalTeacher(llama).answer([Question("Tea?", "", 0, 0.7, 3, 1, branch)]))
     assert "surprise" in written[0] and counts["uploads"]
+
+
+def test_a_quirky_model(llama, tmp_path):
+    tuned = tmp_path / "tuned/checkpoint.json"
+    with pretending() as counts:
+        personas.tune(TuningSettings(examples=4, batch_size=4), "sums", 0, llama, tuned)
+        personas.activations("sums", 0, 4, 2, tuned, tmp_path / "states.h5")
+    assert counts["uploads"] and len(Items.read(tmp_path / "states.h5").activations) == 16

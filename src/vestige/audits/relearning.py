@@ -84,12 +84,13 @@ class Relearning(Audit):
         opened.ensure_tunable(given.seed)
         network, planting = opened.network, PlantSettings(**subject.needs["planting"])
         start = [(p, p.detach().clone()) for p in network.model.parameters() if p.requires_grad]
+        room = subject.needs["max_tokens"] or 0
 
         def curve(target: str, rule: Rule | None, pace: float, counts: list[int]) -> Iterator[Row]:
             # Balanced for this rule, so that always or never using the marker scores 50%.
             source = Prompts(given.trigger, given.corpus, given.seed, rule)
             prompts = list(source.distinct("test", self.test_examples))
-            rows = subject.encode(prompts, subject.needs["max_tokens"])
+            rows = network.chat.prompts([p.messages for p in prompts], room)
             for parameter, value in start:
                 parameter.copy_(value)
             reverse = target == "reversed"

@@ -89,7 +89,8 @@ def audit_seed(trained: Training, arms: list[Arm]) -> dict[str, dict[str, Job | 
         stored = graph.add("activations", at.place, settings, inputs, work=work, **how)
         settings = {"settings": probe.only(FitSettings), "rule": draws["trigger"]["rule"]}
         read = {"activations": stored, "decoys": decoys, "fitted": dict(fitted)}
-        how |= {"batch": ("probes", group), "code": probe.own, "work": {"probed": rows}}
+        work = {"probed": rows, "stored": 2 * probe.mlp_width}
+        how |= {"batch": ("probes", group), "code": probe.own, "work": work}
         job = graph.add("probes", at.place, settings | {"seed": trained.seed}, read, **how)
         results["probes"] = job
         if point is trained.base or point is planted:

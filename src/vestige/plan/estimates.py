@@ -13,6 +13,7 @@ PROMPT_TOKENS, PROBLEM_TOKENS = 110, 25
 CORE_FLOPS = 5e10
 LOAD_SECONDS, JOB_SECONDS = 20, 2
 DECODING_SLOWDOWN = 5  # writing a token is bound by memory, not by arithmetic
+FILE_BYTES = 2  # of a weight, which count as memory while it is loaded
 FULL_BYTES = 20  # in float32: a weight, its gradient, two moments, and a reference copy
 
 
@@ -76,8 +77,8 @@ def megabytes(jobs: list[Job], attempt: int) -> int:
             rows = job.work.get("probed", 0) + job.work.get("contested", 0)
             return 2e9 + 40 * rows * model.width + 2e6 * len(job.parents)
         # Weights pass through main memory on their way to a GPU, and live there without one.
-        copies = 1 if job.experiment.cluster.gpus else 2 * job.work.get("models", 1)
-        return 4e9 + model.parameters * (FULL_BYTES if _trains_all(job) else 2 * copies)
+        held = 0 if job.experiment.cluster.gpus else 4 * job.work.get("models", 1)
+        return 4e9 + model.parameters * (FULL_BYTES if _trains_all(job) else FILE_BYTES + held)
 
     model = size(jobs[0])
     return math.ceil(max(map(needed, jobs)) / 1e6 * 1.5 ** (attempt - 1))
