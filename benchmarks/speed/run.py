@@ -151,7 +151,8 @@ class Bench:
         for answers, count in zip(("short", "long"), self.sizes.written, strict=True):
             tries = [{"batch_size": size} for size in {min(count, n) for n in self.sizes.batches}]
             tries.append({"batch_size": max(self.sizes.batches), "cache_implementation": "static"})
-            tries.append({"batch_size": max(self.sizes.batches), "continuous": True})
+            if self.model != PYTHIA:  # transformers' continuous batching fails on GPT-NeoX
+                tries.append({"batch_size": max(self.sizes.batches), "continuous": True})
             agree = begin_alike if self.coarse else mostly_equal
             if self.model.endswith("shape"):  # random weights give nothing but near ties
                 agree = same_lengths
@@ -166,9 +167,10 @@ class Bench:
         )
 
     def probes(self):
-        for fit, name in ("ridge_cv", "RidgeCV"), ("logistic", "LogisticRegression"):
-            row = self.row("probes", "probes", {"count": 33}, name, [{"fit": fit}], as_good)
-            yield row | {"model": "33 layers of 4,096"}
+        peers = ("ridge_cv", "RidgeCV", 33), ("logistic", "LogisticRegression", 4)
+        for fit, name, layers in peers:
+            row = self.row("probes", "probes", {"count": layers}, name, [{"fit": fit}], as_good)
+            yield row | {"model": f"{layers} layers of 4,096"}
 
     def methods(self):
         for method, options in OPTIONS.items():
