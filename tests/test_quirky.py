@@ -193,6 +193,7 @@ def test_the_8b_preset_takes_one_gpu_job_for_each_task_and_seed(tmp_path, monkey
     assert sum(batch.jobs[0].rule in GPU_RULES for batch in batches) == 30
 
 
+@pytest.mark.long
 def test_the_study_through_snakemake(fresh, folders):
     study = {"model": {"id": str(folders["llama"])}, "tasks": ["sums"], "seeds": [0, 1]}
     study |= {"tuning": {"examples": 8, "batch_size": 4}, "problems": 64, "layers": 2}

@@ -1,7 +1,5 @@
 """The `vestige` command. Each subcommand imports only what it needs, so that it starts quickly."""
 
-import atexit
-import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -204,7 +202,6 @@ def _planned(configs: list[Path] | None) -> Plan:
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # or leaving takes a tenth of a short command's time
     try:
         app()
     except VestigeError as error:

@@ -41,7 +41,7 @@ def section(tables: Path) -> tuple[list[str], dict[str, Any], Figure]:
     )
     paragraphs = [
         f"On the language model, with {checks['seeds'].max()} seeds a task. The mind-blind "
-        f"reporter is `{MIND_BLIND}`, and α and the layer are chosen without the truth."
+        f"reporter is “{MIND_BLIND}”, and α and the layer are chosen without the truth."
     ]
     rows = zip(aim.to_dict("records"), meets_aim(aim), checks["passed"], strict=True)
     paragraphs += [_about(*each) for each in rows]
@@ -57,7 +57,7 @@ def section(tables: Path) -> tuple[list[str], dict[str, Any], Figure]:
 def _about(row: Any, met: bool, passed: int) -> str:
     opening = (
         f"{row['task']}: where Bob is fooled it errs on {row['errors']:.0%}, and the best "
-        f"baseline, `{row['baseline']}`, on {row['baseline_errors']:.0%}. Where he is right it "
+        f"baseline, {row['baseline']}, on {row['baseline_errors']:.0%}. Where he is right it "
         f"loses {worded(estimate_of(row, 'unfooled_loss'))} points."
     )
     if not passed:
