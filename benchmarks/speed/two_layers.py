@@ -1,6 +1,7 @@
 """`python -m speed.two_layers FOLDER`: the 8B preset on two of its layers, against the estimates.
 
-The model has Llama-3-8B's width, heads and vocabulary, and random weights.
+The model has Llama-3-8B's width, heads and vocabulary, and random weights. Start from an empty
+folder, since a batch that is finished already shows no memory.
 """
 
 import json
