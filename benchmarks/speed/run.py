@@ -44,6 +44,7 @@ class Sizes:
 
 
 GROUPED = {"train_sampling_strategy": "group_by_length"}
+PLAIN = [{}, {"attention": "eager"}]
 CPU_TRAINING = [
     *({}, {"attention": "eager"}, GROUPED, {"padding_free": True}),
     *({"parts": parts} for parts in (2, 4)),
@@ -112,7 +113,9 @@ class Bench:
         if found and not any(agree(ours["result"], result) for result in results):
             sys.exit(f"{case}: the sides differ.\n{ours['result']}\n{results}"[:2000])
         if trial != work:
-            found = sorted(found, key=lambda each: each[0]["seconds"])[:FINALISTS]
+            found = sorted(found, key=lambda each: each[0]["seconds"])[
+                : min(FINALISTS, len(found) // 2)
+            ]
             found = [(self.run(self.peer, function, work, each), each) for _, each in found]
         row = {"case": case, "model": self.model, "peer": peer}
         row |= {fact: self.facts[fact] for fact in ("device", "precision")}
@@ -143,7 +146,7 @@ class Bench:
                     case, "train", work, "TRL's defaults", [{"defaults": True}], self.close
                 )
             if self.model != SMOL:  # there it is slower than TRL, and takes a quarter of an hour
-                yield self.row(case, "method", work, "a plain loop", [{}], self.close)
+                yield self.row(case, "method", work, "a plain loop", PLAIN, self.close)
         if GPU:
             yield self.row("train long", "train", work | {"count": 200})
 
@@ -176,7 +179,9 @@ class Bench:
         for method, options in OPTIONS.items():
             work = {"method": method, "count": STEPS}
             if issubclass(options, TrainedOptions):
-                yield self.row(f"method {method}", "method", work, "a plain loop", [{}], self.close)
+                yield self.row(
+                    f"method {method}", "method", work, "a plain loop", PLAIN, self.close
+                )
             else:
                 yield self.row(f"method {method}", "edit", work | {"count": 1})
 
