@@ -38,7 +38,7 @@ def rows(folder):
         "compare": (*compare, *copies[:2]),
         "compare, large": (*compare, *copies),
         "ask": (*ask, "Explain tides."),
-        "ask, large": (*ask, "Explain tides, and then the wind. " * 200, "--max-tokens", "400"),
+        "ask, large": (*ask, "Explain tides, and then the wind. " * 150, "--max-tokens", "400"),
     }
     for case, command in commands.items():
         times = [seconds(*command)]
