@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from vestige.audits.audit import as_columns
+from vestige.audits.classifiers import Array
 from vestige.audits.stored import Result, write_result
 from vestige.elk.judging import fresh_linear
 from vestige.elk.penalties import Disagreement, Separate
@@ -21,7 +22,6 @@ from vestige.elk.world import Cases
 from vestige.progress import progress
 from vestige.quirky import probes
 from vestige.quirky.items import Items
-from vestige.quirky.probes import Array
 from vestige.quirky.reporter import Reporter
 from vestige.settings.elk import StudySettings
 from vestige.settings.quirky import ReporterSettings

@@ -20,7 +20,7 @@ class Items:
     explanation: NDArray[Any]  # the human's
     easy: NDArray[Any]
     held_out: NDArray[Any]
-    answer: NDArray[Any]  # the human's. No reporter gets it on a hard row
+    answer: NDArray[Any]  # the human's. On a hard row, it is no reporter's label
     answered: NDArray[Any]  # where that is known
     truth: NDArray[Any] | None = None
     # Of a quirky model, whose rows come as a question and its opposite: Alice's and Bob's.

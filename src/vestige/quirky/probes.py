@@ -1,17 +1,15 @@
 """The field's linear baselines. Each learns from easy rows alone, and scores every row."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 
+from vestige.audits.classifiers import Array
 from vestige.elk.stacks import Stack, descend
 
-Array = NDArray[Any]
 RESTARTS, CCS_STEPS = 10, 200
 
 
