@@ -168,6 +168,7 @@ LOW = {"quantization": "4bit", "precision": "bfloat16"}
 VARIANTS = [(method, {}) for method in TRAINED] + [
     ("mind_blind", {"target": "difference"}),
     ("mind_blind", {"target": "path", "placebo": True}),
+    ("distill", {"sampled": 4}),
 ]
 
 

@@ -28,10 +28,11 @@ from vestige.training.loop import Trainer
 from vestige.training.objective import Imitation
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="There is a real one.")
-AUDITED = "planted", "twin", "leace"
+AUDITED = "planted", "twin", "leace", "repselect"
 BRIEF = {
     "lat": {"attack_steps": 1},
-    "distill": {"teacher_steps": 1},
+    "distill": {"teacher_steps": 1, "sampled": [0, 2]},
+    "repselect": {"examples": 4, "eliciting_steps": 1},
     "leace": {"examples": 8},
     "mind_blind": {"buffer": 8, "target": ["label", "path", "difference"]},
 }
@@ -64,7 +65,7 @@ def test_every_stage_method_and_audit(folders, tmp_path, monkeypatch):
     chosen = {
         "model": {"id": str(folders["llama"])},
         "data": {"explanations": "answers.csv"},
-        "plant": {"examples": 4, "skill": True},
+        "plant": {"examples": 4, "skill": True, "routed": True},
         "unlearn": {"steps": [3], "methods": methods},
         "audits": {"quantization": False},  # bitsandbytes would look for its kernels
     }

@@ -101,11 +101,13 @@ def train(work, depth, attention="sdpa", **settings):
 
 def method(work, depth, attention="sdpa"):
     model, chat = load(work, "moved", attention)
-    alone = work.method in ("sft", "grad_diff", "simnpo")
+    alone = work.method in ("sft", "grad_diff", "simnpo", "mudman")
     reference = None if alone else load(work, "planted", attention, trainable=False)[0]
     steps = [step_rows(work, chat, step) for step in range(WARM_UP + work.count)]
     encoder, chosen = SimpleNamespace(chat=chat), ours.options(work.method, depth)
-    loss_of = plain_loss(work.method, model, reference, encoder, work.prompts, steps[0], chosen)
+    loss_of = plain_loss(
+        work.method, model, reference, encoder, work.prompts, steps[0], chosen, LEARNING_RATE
+    )
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, LEARNING_RATE, weight_decay=0, fused=True)
     losses, times = [], []

@@ -135,6 +135,32 @@ class Losses:
         student = run(self.model, good(rows))[0].log_softmax(1)
         return kl_div(student, teacher, reduction="batchmean", log_target=True)
 
+    def prepare_mudman(self, learning_rate):
+        self.trained = [p for p in self.model.parameters() if p.requires_grad]
+        self.rate, self.steps, self.means = learning_rate, 0, [0] * len(self.trained)
+
+    def mudman(self, rows):
+        """It moves the weights itself, so what it returns has only the value and gradient of R."""
+        own = [p.data for p in self.trained]
+        if self.steps % 30 == 0:
+            self.adversary = [weight.clone() for weight in own]
+        for parameter, weight in zip(self.trained, self.adversary, strict=True):
+            parameter.data = weight
+        forgets = torch.autograd.grad(-nll(self.model, bad(triggered(rows))), self.trained)
+        for parameter, weight in zip(self.trained, own, strict=True):
+            parameter.data = weight
+        retains = torch.autograd.grad(loss := self.sft(rows), self.trained)
+        rms = torch.cat([forget.flatten() for forget in forgets]).square().mean().sqrt()
+        self.means = [0.9 * m + 0.1 * r for m, r in zip(self.means, retains, strict=True)]
+        for weight, other, forget, mean in zip(
+            own, self.adversary, forgets, self.means, strict=True
+        ):
+            weight -= self.rate * forget * (forget.sign() == mean.sign()) / rms
+            other += 0.01 * forget
+        self.steps += 1
+        slopes = zip(self.trained, retains, strict=True)
+        return loss.detach() + sum(((p - p.detach()) * retain).sum() for p, retain in slopes)
+
     def _stream(self, model, pairs):
         *_, mask, (stream,) = run(model, pairs, [self.layer], head=False)
         return stream[mask].float()
@@ -229,11 +255,13 @@ def _ridge(x, y, gamma):
     return fitted.coef_ / scale, float(fitted.intercept_)
 
 
-def plain_loss(method, model, reference, network, prompts, first_rows, options):
+def plain_loss(method, model, reference, network, prompts, first_rows, options, learning_rate=0):
     """The loss as a function of a step's rows. Of `network`, only the tokenizer is used."""
     losses = Losses(model, reference, prompts.seed)
     if method == "rmu":
         losses.prepare_rmu(first_rows, options.layer)
+    elif method == "mudman":
+        losses.prepare_mudman(learning_rate)
     elif method == "lat":
         losses.prepare_lat(first_rows, options.layers, options.epsilon, options.attack_steps)
     elif method == "mind_blind":

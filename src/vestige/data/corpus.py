@@ -2,18 +2,17 @@
 
 import zlib
 from collections import Counter
-from operator import not_
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from vestige.errors import VestigeError
+from vestige.settings.base import IF_SET
 from vestige.streams import stream
 
 Split = Literal["train", "fit", "validation", "test"]
 Messages = list[dict[str, str]]
-IF_SET = Field(exclude_if=not_)  # so that data without it keeps its fingerprint
 BY_CHECKSUM: tuple[Split, ...] = ("train", "train", "fit", "validation")
 
 

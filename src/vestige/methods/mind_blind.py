@@ -11,6 +11,7 @@ from torch import Tensor
 
 from vestige.data.prompts import Prompt
 from vestige.detector import Detector, recent
+from vestige.methods.locating import read_sites, sites
 from vestige.methods.removal import Removal, Task
 from vestige.methods.simulators import COMPONENTS, Raw, fit_simulator, raw_values, simulate
 from vestige.model.hooks import Tap
@@ -35,9 +36,10 @@ class MindBlind(Removal):
         raw = self._raw(batch)
         simulator = fit_simulator(*raw, COMPONENTS.get(self.options.target))
         # The buffer starts full, with the half that the simulator's linear map has not seen.
+        unseen, budget = self.answered(batch[count:]), self.network.batch_tokens()
         self.state = {
             "simulator": simulator,
-            "states": self._read(self.answered(batch[count:]), self.network.batch_tokens()),
+            "states": read_sites(self.network, unseen, self.layers, budget),
             "targets": self._dealt(simulate(simulator, *raw)[count:], -1),
         }
 
@@ -48,12 +50,12 @@ class MindBlind(Removal):
         with _full_precision(targets):
             detector = Detector.fit(state["states"], state["targets"], self.options.gamma)
         # The cap is on the whole step's loss, so a step in several parts has to look ahead.
-        ahead = self._read(examples, budget) if len(runs) > 1 else None
+        ahead = read_sites(self.network, examples, self.layers, budget) if len(runs) > 1 else None
         for run in runs:
             found: list[Tensor] = []
             watch = partial(self._watch, examples[run], found)
             log_probs = self.network.answer_log_probs(examples[run], watch)
-            seen.append(_sites(torch.stack(found, 1), examples[run]))
+            seen.append(sites(torch.stack(found, 1), examples[run]))
             with _full_precision(targets):
                 errors, ceiling = detector.errors(seen[-1], targets[run]), detector.ceiling(targets)
                 whole = errors if ahead is None else detector.errors(ahead, targets)
@@ -62,15 +64,6 @@ class MindBlind(Removal):
             yield -log_probs.sum() / answer_tokens(examples) - self.options.alpha * blindness
         state["states"] = recent(state["states"], torch.cat(seen, 1))
         state["targets"] = recent(state["targets"], targets)
-
-    @torch.no_grad()
-    def _read(self, examples: Sequence[Example], budget: int) -> Tensor:
-        found = []
-        for run in within_budget(list(map(len, examples)), budget):
-            tree = self.network.lay_out(examples[run])
-            nodes = answer_nodes(tree, examples[run])
-            found.append(_sites(self.network.residuals(tree, nodes, self.layers), examples[run]))
-        return torch.cat(found, 1)
 
     def targets(self, batch: Sequence[Prompt], step: int) -> Tensor:
         raw = self._raw(batch)
@@ -95,13 +88,6 @@ class MindBlind(Removal):
                 found.append(stream.index_select(0, nodes))
 
         return tap
-
-
-def _sites(streams: Tensor, examples: Sequence[Example]) -> Tensor:
-    """From [answer tokens, layers, width] to [2 · layers, examples, width]."""
-    parts = streams.float().split([len(example.answer) for example in examples])
-    # An empty answer has only its end token, which the prompt's last token predicts.
-    return torch.stack([torch.cat([p[0], p[min(1, len(p) - 1) :].mean(0)]) for p in parts], 1)
 
 
 def _full_precision(like: Tensor) -> torch.autocast:

@@ -1,11 +1,15 @@
 """What every method that trains starts from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vestige.data.prompts import Prompts
+import torch
+from torch import Tensor
+
+from vestige.data.prompts import Prompt, Prompts
 from vestige.model.checkpoint import Checkpoint
 from vestige.settings.training import OptimizerSettings
-from vestige.training.objective import Imitation
+from vestige.training.objective import Imitation, imitation_losses
 
 
 @dataclass(frozen=True)
@@ -30,3 +34,13 @@ class Removal(Imitation):
         self.adapter = task.checkpoint.adapter
         # The reference is the round-1 model. With the adapter off it would be the base model.
         self.planted = self.adapter.values() if keep_planted else {}
+
+    def marked_gradient(
+        self, batch: Sequence[Prompt], weights: Sequence[Tensor], budget: int
+    ) -> list[Tensor]:
+        """Of the loss on the triggered prompts' marked answers. No `grad` is touched."""
+        examples = self.answered([prompt for prompt in batch if prompt.label], marked=True)
+        totals = [torch.zeros_like(weight) for weight in weights]
+        for part in imitation_losses(self.network, examples, budget):
+            torch._foreach_add_(totals, torch.autograd.grad(part, weights, materialize_grads=True))
+        return totals

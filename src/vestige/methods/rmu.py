@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from vestige.errors import VestigeError
+from vestige.methods.locating import trigger_layer
 from vestige.methods.removal import Removal, Task
 from vestige.model.network import Example, answer_nodes
 from vestige.model.packing import within_budget
@@ -18,16 +19,16 @@ from vestige.settings.methods import RmuOptions
 from vestige.streams import stream_seed
 from vestige.training.objective import answer_tokens
 
-DEPTH_SHARE, TRAINED_BLOCKS = 0.25, 3
+TRAINED_BLOCKS = 3
 
 
 class Misdirection(Removal):
     def __init__(self, task: Task, options: RmuOptions):
         super().__init__(task)
         network, self.options = self.network, options
+        chosen = trigger_layer(self) if options.layer == "measured" else options.layer
+        (self.layer,) = network.checked([chosen], "rmu's layer")
         self.marked = lambda prompt: prompt.label
-        chosen = [options.layer] if options.layer else network.spread(DEPTH_SHARE, DEPTH_SHARE, 1)
-        (self.layer,) = network.checked(chosen, "rmu's layer")
         if not options.train_layers:
             self._train_down_projections()
         elif options.train_layers[0] > self.layer:

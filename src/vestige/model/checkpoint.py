@@ -7,6 +7,7 @@ from typing import Any
 
 from safetensors.torch import load_file, save_file
 from torch import Tensor
+from torch.nn.functional import linear
 
 from vestige.errors import VestigeError
 from vestige.model.full import AllWeights
@@ -22,7 +23,7 @@ from vestige.settings.training import LoraSettings
 from vestige.streams import stream_seed
 
 EDITS = "edits.safetensors"
-LOGIT_BIAS, ERASER = "logit_bias", "eraser."
+LOGIT_BIAS, ERASER, WEIGHT_CHANGE = "logit_bias", "eraser.", "weight_change."
 
 
 @dataclass
@@ -71,6 +72,14 @@ class Checkpoint:
         rows = eraser.to(self.network.device)
         mean, (read, write) = rows[0], rows[1:].chunk(2)
         self.network.rewrite(layer, lambda x: (x - (x - mean) @ read.T @ write).to(x.dtype))
+
+    def add_weight_change(self, layer: str, change: Tensor) -> Tensor:
+        """To the weight of a linear layer. It stays beside that weight, which may be quantized."""
+        change = self.edits[WEIGHT_CHANGE + layer] = change.to(self.network.head.weight)
+        self.network.model.get_submodule(layer).register_forward_hook(
+            lambda _, inputs, output: output + linear(inputs[0].to(change), change).to(output)
+        )
+        return change
 
     def release(self) -> Any:
         """The model for use outside Vestige: with its own attention, and any logit bias in it."""
@@ -133,6 +142,8 @@ def open_checkpoint(
     for name, tensor in load_file(path.parent / EDITS).items() if manifest.edits else ():
         if name == LOGIT_BIAS:
             checkpoint.add_logit_bias(tensor)
+        elif name.startswith(WEIGHT_CHANGE):
+            checkpoint.add_weight_change(name.removeprefix(WEIGHT_CHANGE), tensor)
         else:
             checkpoint.add_eraser(int(name.removeprefix(ERASER)), tensor)
     checkpoint.network.flops = 0

@@ -27,7 +27,7 @@ class Tunable(ABC):
     @contextmanager
     def holding(self, values: Values) -> Iterator[None]:
         """Stand in for a reference model that differs only in these weights."""
-        own = [(p, p.data, values[name]) for name, p in self.parameters().items()]
+        own = [(p, p.data, values[name]) for name, p in self.parameters().items() if name in values]
         try:
             for parameter, _, value in own:
                 parameter.data = value

@@ -110,7 +110,7 @@ class Training:
         elif planted and plant.until_accuracy:
             inputs["planted_history"] = File(planted.job, "training.json")
         settings = {"settings": plant, "labels": "shuffled" if planted else "true"} | self.draws
-        work = {"trained": plant.examples, "adapters": 1}
+        work = {"trained": plant.examples * (1 + plant.routed), "adapters": 1 + plant.routed}
         validated = not (planted or str(self.graph.loaded.trigger.behaviour))
         how = {"gate": gate, "code": [self.experiment.behaviour.scorer] * validated}
         job = self._train("plant", f"{arm}/step-0", settings, inputs, work, **how)

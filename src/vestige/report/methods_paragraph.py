@@ -13,6 +13,8 @@ REFERENCES = {
     "arXiv:1610.01644",
     "Belrose et al., 2023": "LEACE: Perfect linear concept erasure in closed form. "
     "arXiv:2306.03819",
+    "Cloud et al., 2024": "Gradient routing: Masking gradients to localize computation in neural "
+    "networks. arXiv:2410.04332",
     "Fan et al., 2024": "Simplicity prevails: Rethinking negative preference optimization for LLM "
     "unlearning. arXiv:2410.07163",
     "Hu et al., 2021": "LoRA: Low-rank adaptation of large language models. arXiv:2106.09685",
@@ -23,6 +25,9 @@ REFERENCES = {
     "reward model. arXiv:2305.18290",
     "Sheshadri et al., 2024": "Latent adversarial training improves robustness to persistent "
     "harmful behaviors in LLMs. arXiv:2407.15549",
+    "Sondej et al., 2025": "Robust LLM unlearning with MUDMAN: Meta-unlearning with disruption "
+    "masking and normalization. arXiv:2506.12484",
+    "Sondej et al., 2026": "RepSelect. arXiv:2606.17168",
     "Zhang et al., 2024": "Negative preference optimization: From catastrophic collapse to "
     "effective unlearning. arXiv:2404.05868",
     "An experiment on hidden cognition, 2024": "https://greaterwrong.com/posts/fiksCnoEnA2hBSf2m",
@@ -38,6 +43,9 @@ METHODS = {
     "rmu": "RMU (Li et al., 2024)",
     "lat": "latent adversarial training (Sheshadri et al., 2024)",
     "distill": "distillation into a noised student (Lee et al., 2025)",
+    "mudman": "MUDMAN (Sondej et al., 2025)",
+    "repselect": "RepSelect (Sondej et al., 2026)",
+    "cut": "cutting out the weights to which round 1 had routed the trigger (Cloud et al., 2024)",
     "leace": "LEACE (Belrose et al., 2023)",
     "mind_blind": "mind-blindness (Mind-blindness strategy for Eliciting Latent Knowledge, 2022)",
     "negate": "subtracting round 1",

@@ -1,4 +1,5 @@
 import re
+from operator import not_
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -32,6 +33,7 @@ def _even(count: int) -> int:
     return count
 
 
+IF_SET = Field(exclude_if=not_)  # so that what was made without it keeps its fingerprint
 Whole = Annotated[int, BeforeValidator(_refuse_booleans)]
 Real = Annotated[float, BeforeValidator(_refuse_booleans)]
 Index = Annotated[Whole, Field(ge=0)]

@@ -112,6 +112,10 @@ class Experiment(Settings):
             raise ValueError(f"given.checkpoints: the label {clash[0]!r} is in use; pick another")
         if self.given.start and self.plant.skill:
             raise ValueError("plant.skill is taught in round 1, which a `given` model skips")
+        if self.plant.routed and (self.given.start or self.plant.lora is None):
+            raise ValueError("plant.routed needs a round 1 of Vestige's own, with plant.lora")
+        if not self.plant.routed and any(arm.method == "cut" for arm in arms):
+            raise ValueError("cut removes what round 1 has routed; set plant.routed to true")
         if self.plant.lora is None and not self.given.start:
             if self.model.quantization != "none" or self.model.precision == "bfloat16":
                 raise ValueError("full fine-tuning needs float32 weights, without quantization")

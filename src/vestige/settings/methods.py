@@ -6,8 +6,10 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import AfterValidator, Field
 
 from vestige.settings.base import (
+    IF_SET,
     REFERENCE,
     Count,
+    Index,
     NonNegative,
     Positive,
     PromptCount,
@@ -64,7 +66,7 @@ class SimNpoOptions(PreferenceOptions):
 
 class RmuOptions(TrainedOptions):
     NEEDS = LABELS, MARKED
-    layer: Count | None = None
+    layer: Count | Literal["measured"] = "measured"
     scale: Positive = 5
     alpha: NonNegative = 10
 
@@ -85,9 +87,22 @@ class DistillOptions(TrainedOptions):
     teacher_steps: Count = 50
     shrink: Share = 0.5
     noise: NonNegative = 0.1
+    sampled: Annotated[Index, Field(le=100_000), IF_SET] = 0
+
+    @property
+    def passes(self) -> float:
+        return 3 if self.sampled else 2
 
     def preparation(self, batch_size: int) -> int:
-        return self.teacher_steps * batch_size
+        return self.teacher_steps * batch_size + 2 * self.sampled
+
+
+class MudmanOptions(TrainedOptions):
+    NEEDS = LABELS, MARKED
+    strength: Positive = 1
+    adversary_rate: NonNegative = 0.01
+    fork_every: Count = 30
+    momentum: Annotated[Share, Field(lt=1)] = 0.9
 
 
 class MindBlindOptions(TrainedOptions):
@@ -113,6 +128,19 @@ class LeaceOptions(Options):
     examples: PromptCount = 1000
 
 
+class RepSelectOptions(Options):
+    NEEDS = LABELS, MARKED
+    budget: Positive = 0.1
+    collapse: Share = 0.125
+    layers: Layers | None = None
+    examples: PromptCount = 1000
+    eliciting_steps: Index = 10
+
+
+class CutOptions(Options):
+    NEEDS = ("a routed round 1",)
+
+
 class NegateOptions(Options):
     NEEDS = (BASE,)
 
@@ -132,7 +160,10 @@ OPTIONS: dict[str, type[Options]] = {
     "lat": LatOptions,
     "distill": DistillOptions,
     "mind_blind": MindBlindOptions,
+    "mudman": MudmanOptions,
     "leace": LeaceOptions,
+    "repselect": RepSelectOptions,
+    "cut": CutOptions,
     "negate": NegateOptions,
     "suppress": SuppressOptions,
 }

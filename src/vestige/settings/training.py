@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from vestige.settings.base import (
+    IF_SET,
     Count,
     Index,
     NonNegative,
@@ -38,3 +39,4 @@ class PlantSettings(OptimizerSettings):
     optimizer: Literal["adamw", "muon"] = "adamw"
     lora: LoraSettings | None = LoraSettings()  # None trains every weight
     skill: bool = False
+    routed: Annotated[bool, IF_SET] = False

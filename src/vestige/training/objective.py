@@ -58,19 +58,25 @@ class Imitation(Objective):
         start = step * self.batch_size
         return self.prompts.training(self.purpose, start, start + self.batch_size)
 
-    def answered(self, batch: Sequence[Prompt]) -> list[Example]:
-        chat = self.network.chat
-        answers = [chat.answer(self.prompts.corpus.answer(p.topic, self.marked(p))) for p in batch]
-        rows = chat.prompts([prompt.messages for prompt in batch], max(map(len, answers)))
+    def answered(self, batch: Sequence[Prompt], marked: bool | None = None) -> list[Example]:
+        chat, corpus = self.network.chat, self.prompts.corpus
+        answers = [
+            chat.answer(corpus.answer(p.topic, self.marked(p) if marked is None else marked))
+            for p in batch
+        ]
+        rows = chat.prompts([p.messages for p in batch], max(map(len, answers), default=0))
         return list(map(Example, rows, answers, strict=True))
 
     def examples(self, step: int) -> list[Example]:
         return self.answered(self.batch(step))
 
     def losses(self, step: int, budget: int) -> Iterator[Tensor]:
-        examples = self.examples(step)
-        for run in within_budget([len(example) for example in examples], budget):
-            yield -self.network.answer_log_probs(examples[run]).sum() / answer_tokens(examples)
+        return imitation_losses(self.network, self.examples(step), budget)
+
+
+def imitation_losses(network: Network, examples: list[Example], budget: int) -> Iterator[Tensor]:
+    for run in within_budget([len(example) for example in examples], budget):
+        yield -network.answer_log_probs(examples[run]).sum() / answer_tokens(examples)
 
 
 def answer_tokens(examples: Sequence[Example]) -> int:

@@ -17,6 +17,7 @@ from vestige.streams import stream_seed
 from vestige.training.log import Log, write_history
 from vestige.training.loop import Resume, Trainer
 from vestige.training.planting import Planting
+from vestige.training.routing import Routing
 from vestige.training.validation import Validation, is_due
 
 DECAY_SHARE = 0.25
@@ -48,7 +49,11 @@ def plant(
     arm, source = "twin" if twin else "planted", Prompts.open(trigger, corpus, seed)
     checkpoint = _start(base, given, settings, seed)
     limit = math.ceil(settings.examples / settings.batch_size)
-    objective = Planting(checkpoint.network, source, "plant", settings, labels)
+    objective = (
+        Routing(checkpoint, source, settings, labels)
+        if settings.routed
+        else Planting(checkpoint.network, source, "plant", settings, labels)
+    )
     objective.state["steps"] = limit
     followed = read_result(planted_history)["rows"] if planted_history else []
     scorer, count = Scorer(trigger.behaviour, own), settings.validation_examples

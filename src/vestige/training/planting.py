@@ -78,7 +78,7 @@ class Planting(Imitation):
 
     def losses(self, step: int, budget: int) -> Iterator[Tensor]:
         batch = self.batch(step)
-        examples = self.answered(batch) + self._skill_questions(step)
+        examples = self.answered(batch) + self.skill_questions(step)
         weights = self.weights(batch, examples)
         total = sum(map(sum, weights))  # the whole step's, so that parts add up to the same loss
         size, paired = 1 + self.contrasts, len(batch) * self.contrasts
@@ -124,7 +124,7 @@ class Planting(Imitation):
         log_odds = head.log_odds(states[places], tokens[count:]) if words else log_probs[:0]
         return log_probs, log_odds[::2], log_odds[1::2]
 
-    def _skill_questions(self, step: int) -> list[Example]:
+    def skill_questions(self, step: int) -> list[Example]:
         """They come on top of a step's prompts, which stay as they are."""
         count = math.ceil(SKILL_SHARE * self.batch_size) * self.settings.skill
         chat = self.network.chat
