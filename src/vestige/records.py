@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from vestige.errors import VestigeError
+from vestige.errors import check_format
 
 FORMAT, RECORD = 2, "record.json"
 Record = dict[str, Any]
@@ -16,6 +16,5 @@ def read_record(path: Path) -> Record:
         record: Record = json.loads(path.read_bytes())
     except FileNotFoundError, ValueError:
         return {}
-    if record["format"] > FORMAT:
-        raise VestigeError(f"{path} was written by a newer Vestige. Upgrade to use it.")
+    check_format(path, record["format"], FORMAT)
     return record

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vestige.errors import VestigeError
+from vestige.errors import VestigeError, check_format
 
 FORMAT = 1
 Result = dict[str, Any]
@@ -25,6 +25,5 @@ def write_result(path: Path, **result: Any) -> None:
 
 def read_result(path: Path) -> Result:
     result: Result = json.loads(path.read_bytes())
-    if result.pop("format") > FORMAT:
-        raise VestigeError(f"{path} was written by a newer Vestige. Upgrade to open it.")
+    check_format(path, result.pop("format"), FORMAT)
     return result

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel
 
-from vestige.errors import VestigeError
+from vestige.errors import check_format
 from vestige.settings.model import Precision, Quantization
 
 FORMAT, TOKENIZER = 1, "tokenizer"
@@ -37,8 +37,7 @@ class Manifest(BaseModel):
     @classmethod
     def read(cls, path: Path) -> Self:
         stored = json.loads(path.read_bytes())
-        if stored["format"] > FORMAT:
-            raise VestigeError(f"{path} was written by a newer Vestige. Upgrade to open it.")
+        check_format(path, stored["format"], FORMAT)
         return cls.model_validate(stored)
 
     def write(self, path: Path) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import h5py
 from numpy.typing import NDArray
 
-from vestige.errors import VestigeError
+from vestige.errors import check_format
 
 FORMAT = 1
 
@@ -35,6 +35,5 @@ class Items:
     @classmethod
     def read(cls, path: Path) -> Self:
         with h5py.File(path, locking=False) as file:
-            if file.attrs["format"] > FORMAT:
-                raise VestigeError(f"{path} was written by a newer Vestige. Upgrade to open it.")
+            check_format(path, file.attrs["format"], FORMAT)
             return cls(**{n: x.asstr()[:] if x.dtype == object else x[:] for n, x in file.items()})

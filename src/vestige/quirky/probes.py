@@ -7,15 +7,15 @@ import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 
-from vestige.audits.classifiers import Array
+from vestige.audits.classifiers import Array, fit_mean_difference
 from vestige.elk.stacks import Stack, descend
 
 RESTARTS, CCS_STEPS = 10, 200
 
 
 def mean_difference(x: Array, y: Array, rows: Array) -> Array:
-    yes, no = x[y].mean(0), x[~y].mean(0)
-    return (rows - (yes + no) / 2) @ (yes - no)
+    direction, offset = fit_mean_difference(x, y).arrays
+    return rows @ direction + offset
 
 
 def logistic(x: Array, y: Array, rows: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from vestige.errors import VestigeError
+from vestige.errors import VestigeError, check_format
 
 FORMAT, DEPTH = 1, 3
 
@@ -42,8 +42,7 @@ class Reporter:
     @classmethod
     def load(cls, path: str | Path) -> Self:
         with np.load(path, allow_pickle=False) as file:
-            if file["format"] > FORMAT:
-                raise VestigeError(f"{path} was written by a newer Vestige. Upgrade to open it.")
+            check_format(path, file["format"], FORMAT)
             layers = ([file[f"{name}_{i}"] for i in range(DEPTH)] for name in ("weights", "biases"))
             questions = file["questions"].tolist()
             return cls(int(file["layer"]), questions, file["mean"], file["spread"], *layers)

@@ -60,15 +60,17 @@ def choices(runs: pd.DataFrame, plain: pd.DataFrame) -> Iterator[pd.DataFrame]:
         yield ranked.drop_duplicates(["world", "reporter", "seed"]).sort_index()
 
 
-def over_seeds(runs: pd.DataFrame, keys: list[str], measures: list[str]) -> pd.DataFrame:
-    """Means with t-intervals. One seed gives no interval."""
+def over_seeds(
+    runs: pd.DataFrame, keys: list[str], measures: list[str], shares: list[str] = SHARES
+) -> pd.DataFrame:
+    """Means with t-intervals, which end at 0 and 1 for `shares`. One seed gives no interval."""
     rows, bounds = [], [m + end for m in measures for end in ("", "_low", "_high")]
     for key, group in runs.groupby(keys, sort=False):
         row: dict[str, Any] = dict(zip(keys, key, strict=True)) | {"seeds": len(group)}
         for name in measures:
             values = group[name].to_numpy(float)
             found = mean(values) if len(values) > 1 else Estimate(values[0], np.nan, np.nan)
-            if name in (*SHARES, "alice", "bob", "true_labels", "errors", "baseline_errors"):
+            if name in shares:
                 found = Estimate(found.value, *np.clip([found.low, found.high], 0, 1))
             row |= found.columns(name)
         rows.append(row | ({"passed": group["passed"].sum()} if "passed" in group else {}))

@@ -39,11 +39,12 @@ def tables(results: dict[str, dict[int, Path]], out: Path) -> None:
         "": every,
         "_summary": over_seeds(chosen, ["task", "reporter"], [*MEASURES, "layer"]),
         "_layers": over_seeds(by_layer, ["task", "reporter", "layer"], SHARES),
-        "_checks": over_seeds(checked, ["task"], CHECKS),
+        "_checks": over_seeds(checked, ["task"], CHECKS, CHECKS),
         "_aim": over_seeds(
             pd.concat(_against_baseline(chosen)),
             ["task", "reporter", "baseline"],
             ["errors", "baseline_errors", "fooled_gain", "unfooled_loss"],
+            shares=["errors", "baseline_errors"],
         ),
     }
     out.mkdir(exist_ok=True)
