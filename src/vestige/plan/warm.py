@@ -5,6 +5,7 @@ batches, one server imports them once, and forks for each. The batch's own proce
 its streams, environment and signals, and waits.
 """
 
+import atexit
 import gc
 import json
 import os
@@ -73,6 +74,7 @@ def start_server(frozen: Path) -> object:
         listener.listen(1024)
         command = [sys.executable, str(frozen), "--serve", str(listener.fileno())]
         server = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
+    atexit.register(server.terminate)  # or, if it is slow to start, it finds its folder gone
     os.environ[SOCKET_VARIABLE] = f"{address}\n{sys.prefix}"
     return private, server
 
