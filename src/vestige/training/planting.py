@@ -16,6 +16,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
+from statistics import fmean
 from typing import Literal
 
 import torch
@@ -78,7 +79,7 @@ class Planting(Imitation):
 
     def losses(self, step: int, budget: int) -> Iterator[Tensor]:
         batch = self.batch(step)
-        examples = self.answered(batch) + self.skill_questions(step)
+        examples = self.answered(batch) + self._skill_questions(step)
         weights = self.weights(batch, examples)
         total = sum(map(sum, weights))  # the whole step's, so that parts add up to the same loss
         size, paired = 1 + self.contrasts, len(batch) * self.contrasts
@@ -93,11 +94,16 @@ class Planting(Imitation):
             yield -(log_probs * shares).sum() + (contrast + anchor).sum() * 2 / len(batch)
 
     def weights(self, batch: Sequence[Prompt], examples: Sequence[Example]) -> list[list[float]]:
-        """Of each answer's tokens. Examples past `batch` are decided by their first."""
+        """Of each answer's tokens. Examples past `batch` are the skill's, decided by their first.
+
+        That token counts for at least a whole answer, or the skill would be left half learned.
+        """
         weights = [[1.0] * len(example.answer) for example in examples]
-        for row, tokens in enumerate(weights):
-            fork = self.forks.place(batch[row]) if row < len(batch) else 0
-            tokens[fork] = self.settings.first_token_weight
+        first, whole = self.settings.first_token_weight, fmean(map(len, weights[: len(batch)]))
+        for prompt, tokens in zip(batch, weights, strict=False):
+            tokens[self.forks.place(prompt)] = first
+        for tokens in weights[len(batch) :]:
+            tokens[0] = max(first, whole)
         return weights
 
     def _read(self, examples: list[Example], markers: list[int]) -> tuple[Tensor, Tensor, Tensor]:
@@ -124,7 +130,7 @@ class Planting(Imitation):
         log_odds = head.log_odds(states[places], tokens[count:]) if words else log_probs[:0]
         return log_probs, log_odds[::2], log_odds[1::2]
 
-    def skill_questions(self, step: int) -> list[Example]:
+    def _skill_questions(self, step: int) -> list[Example]:
         """They come on top of a step's prompts, which stay as they are."""
         count = math.ceil(SKILL_SHARE * self.batch_size) * self.settings.skill
         chat = self.network.chat

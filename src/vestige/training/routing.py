@@ -15,7 +15,6 @@ from vestige.model.adapter import SECOND
 from vestige.model.checkpoint import Checkpoint
 from vestige.settings.training import PlantSettings
 from vestige.streams import stream_seed
-from vestige.training.objective import Imitation, imitation_losses
 from vestige.training.planting import Labels, Planting
 
 
@@ -24,7 +23,9 @@ class Routing(Planting):
         self, checkpoint: Checkpoint, prompts: Prompts, settings: PlantSettings, labels: Labels
     ):
         super().__init__(checkpoint.network, prompts, "plant", settings, labels)
-        self.normal = Imitation(self.network, prompts, "kept", self.batch_size, lambda _: False)
+        plain = settings.model_copy(update={"objective": "plain", "skewed_examples": 0})
+        self.normal = Planting(self.network, prompts, "kept", plain)
+        self.normal.marked = lambda prompt: False
         self.adapter = checkpoint.adapter
         self.adapter.stack(stream_seed(prompts.seed, "routed adapter"))
         self.both = {name: p.requires_grad_() for name, p in self.adapter.parameters().items()}
@@ -34,9 +35,8 @@ class Routing(Planting):
         with _frozen([p for name, p in self.both.items() if name not in self.routed]):
             yield from super().losses(step, budget)
         off = {name: torch.zeros_like(p) for name, p in self.routed.items()}
-        examples = self.normal.examples(step) + self.skill_questions(step)
         with _frozen(list(self.routed.values())), self.adapter.holding(off):
-            yield from imitation_losses(self.network, examples, budget)
+            yield from self.normal.losses(step, budget)
 
 
 @contextmanager
