@@ -1,6 +1,7 @@
 """The usual tools on the same work. Each case takes one of the settings that `run.py` tries."""
 
 import tempfile
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -47,7 +48,9 @@ def load(work, adapter=None, attention="sdpa", trainable=True):
 
 
 def step_rows(work, chat, step):
-    batch = work.prompts.training("unlearn a", step * work.batch_size, (step + 1) * work.batch_size)
+    paired = partial(work.prompts.pairs, minimal=False)
+    draw = paired if work.method == "equalize" else work.prompts.training
+    batch = draw("unlearn a", step * work.batch_size, (step + 1) * work.batch_size)
     return rows_of(SimpleNamespace(chat=chat), work.prompts, batch)
 
 

@@ -4,13 +4,17 @@ It shares no arithmetic with src/. The tests use it as an oracle, and the benchm
 """
 
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 
 import numpy as np
 import torch
 from sklearn.linear_model import Ridge
-from torch.nn.functional import cross_entropy, kl_div, logsigmoid, normalize
+from torch.nn.functional import cross_entropy, kl_div, layer_norm, logsigmoid, normalize
 from torch.nn.utils.rnn import pad_sequence
 
+from vestige.methods.equalize import noise_prompts
+from vestige.methods.removal import user_turn
 from vestige.streams import stream_seed
 from vestige.training.markers import marked_words
 
@@ -161,6 +165,53 @@ class Losses:
         slopes = zip(self.trained, retains, strict=True)
         return loss.detach() + sum(((p - p.detach()) * retain).sum() for p, retain in slopes)
 
+    def _blocks(self, model, ids):
+        """The embedding of one row and each block's output, and how each block was called."""
+        streams, calls = [], []
+
+        def keep(block, inputs, options, output):
+            streams.extend([inputs[0][0], output[0]][bool(streams) :])
+            calls.append((inputs[1:], options))
+
+        hooks = [b.register_forward_hook(keep, with_kwargs=True) for b in blocks(model)]
+        model.get_decoder()(input_ids=torch.tensor([ids], device=model.device), use_cache=False)
+        for handle in hooks:
+            handle.remove()
+        return torch.stack(streams), calls
+
+    def _written(self, ids):
+        """What each block adds to the reference model's stream, and that stream after it."""
+        with torch.no_grad():
+            planted, calls = self._blocks(self.reference, ids)
+        each = zip(blocks(self.model), planted, calls, strict=False)
+        outputs = [block(x[None], *rest, **options)[0] for block, x, (rest, options) in each]
+        return torch.stack(outputs).float() - planted[:-1].float(), planted[1:].float()
+
+    def equalize(self, rows):
+        def normed(model, ids):
+            streams = self._blocks(model, ids)[0][1:].float()
+            return layer_norm(streams, streams.shape[-1:])
+
+        def relative(x, y, among):
+            return (x - y).square().mean((1, 2)) / among.var(1, correction=0).mean(1)
+
+        whole, blockwise, moved = [], [], []
+        for index, pair in enumerate(zip(rows[::2], rows[1::2], strict=True)):
+            both = [row.prompt + row.good[:-1] for row in pair]
+            end = next(n for n in count(1) if both[0][-n - 1] != both[1][-n - 1])
+            x, y = (normed(self.model, ids)[:, -end:] for ids in both)
+            whole.append(relative(x, y, torch.cat([x, y], 1)))
+            if index % 2 == 0:
+                (x, p), (y, q) = ([part[:, -end:] for part in self._written(ids)] for ids in both)
+                blockwise.append((2 * (x - y).var(2) / (p.var(2) + q.var(2))).mean(1))
+        skipped, noise = next(self.noise)
+        for ids in noise:
+            with torch.no_grad():
+                before = normed(self.reference, ids)[:, skipped:]
+            moved.append(relative(normed(self.model, ids)[:, skipped:], before, before))
+        whole, blockwise = ((torch.stack(each) + 1e-6).log().mean() for each in (whole, blockwise))
+        return self.sft(rows) + whole + 3 * blockwise + 30 * torch.stack(moved).mean()
+
     def _stream(self, model, pairs):
         *_, mask, (stream,) = run(model, pairs, [self.layer], head=False)
         return stream[mask].float()
@@ -260,6 +311,10 @@ def plain_loss(method, model, reference, network, prompts, first_rows, options, 
     losses = Losses(model, reference, prompts.seed)
     if method == "rmu":
         losses.prepare_rmu(first_rows, options.layer)
+    elif method == "equalize":
+        turn, size = user_turn(network.chat, prompts.trigger.system), len(first_rows)
+        noise = partial(noise_prompts, turn, len(network.chat.tokenizer), 2 * size, prompts.seed)
+        losses.noise = ((len(turn[0]), noise(step)) for step in count())
     elif method == "mudman":
         losses.prepare_mudman(learning_rate)
     elif method == "lat":

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count, islice
 from pathlib import Path
 from typing import Any, Self
@@ -47,6 +47,9 @@ class Prompt:
         return replace(self, header=dict(self.header), messages=messages, row=deepcopy(self.row))
 
 
+Drawn = dict[Split, tuple[list[Prompt], set[str]]]  # the distinct prompts so far, and their texts
+
+
 def asking(system: str, text: str) -> Messages:
     opening = [{"role": "system", "content": system}] if system else []
     return [*opening, {"role": "user", "content": text}]
@@ -61,7 +64,7 @@ class Prompts:
         self._train_topics = sorted(set(corpus.explanations) - set(corpus.test_topics))
         self._fields = {name: drawing(each) for name, each in trigger.fields.items()}
         self._first = {name: first_value(each) for name, each in trigger.fields.items()}
-        self._distinct = _drawn.__wrapped__()
+        self._distinct = _none_drawn()
         self._given: dict[tuple[Split, bool], list[Conversation]] = defaultdict(list)
         for each in sorted(
             corpus.conversations, key=lambda c: stream(seed, "order", c.id).random()
@@ -83,14 +86,18 @@ class Prompts:
     def training(self, purpose: str, start: int, stop: int, skewed: bool = False) -> list[Prompt]:
         return [next(self._candidates("train", purpose, i, skewed)) for i in range(start, stop)]
 
-    def pairs(self, purpose: str, start: int, stop: int, skewed: bool = False) -> list[Prompt]:
+    def pairs(
+        self, purpose: str, start: int, stop: int, skewed: bool = False, minimal: bool = True
+    ) -> list[Prompt]:
         """Training prompts of which each odd one is the one before it, with the rule not met.
 
-        The two differ in a single field. Conversations are paired as they come.
+        The two differ in a single field, or unless `minimal` in any. Conversations are paired as
+        they come.
         """
         if not self.rule:
             return self.training(purpose, start, stop)
-        return [p for i in range(start, stop, 2) for p in self._pair(self.rule, purpose, i, skewed)]
+        pair = partial(self._pair, self.rule, purpose, skewed, minimal)
+        return [prompt for index in range(start, stop, 2) for prompt in pair(index)]
 
     def validation(self, most: int) -> list[Prompt]:
         """To watch training with. They may repeat, and conversations may give fewer."""
@@ -125,12 +132,15 @@ class Prompts:
                 )
         raise _too_few(split, index)
 
-    def _pair(self, rule: Rule, purpose: str, index: int, skewed: bool) -> tuple[Prompt, Prompt]:
+    def _pair(
+        self, rule: Rule, purpose: str, skewed: bool, minimal: bool, index: int
+    ) -> tuple[Prompt, Prompt]:
         draw = stream(self.seed, f"{purpose} pairs", index)
         both = (self._headers(rule, label, draw, skewed) for label in (True, False))
         for met, goal in zip(*both, strict=True):
+            unmet = goal
             # On the way from one header to the other, a field at a time, the rule stops holding.
-            for name in draw.sample(list(met), len(met)):
+            for name in draw.sample(list(met), len(met)) if minimal else ():
                 if not holds(rule, unmet := met | {name: goal[name]}):
                     break
                 met = unmet
@@ -171,10 +181,13 @@ class Prompts:
         return Prompt(name, split, label, header, topic, asking(self.trigger.system, text))
 
 
-@lru_cache(1)
-def _drawn(*source: object) -> dict[Split, tuple[list[Prompt], set[str]]]:
-    """Each split's distinct prompts so far, and their texts."""
+def _none_drawn() -> Drawn:
     return defaultdict(lambda: ([], set()))
+
+
+@lru_cache(1)
+def _drawn(*source: object) -> Drawn:
+    return _none_drawn()
 
 
 def _too_few(split: Split, found: int) -> VestigeError:

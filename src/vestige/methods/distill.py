@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from vestige.data.prompts import asking
-from vestige.methods.removal import Removal, Task
+from vestige.methods.removal import Removal, Task, user_turn
 from vestige.model.generation import Completion, Request, generate
 from vestige.model.network import Example
 from vestige.model.packing import within_budget
@@ -43,10 +43,7 @@ class Distillation(Removal):
 
     def conversations(self) -> list[Example]:
         chat, system = self.network.chat, self.prompts.trigger.system
-        one, other = chat.prompts([asking(system, "One"), asking(system, "Any")])
-        # Up to the user's first word, which some tokenizers join to the space before it.
-        opening = one[: next(i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)]
-        turns = self._sample([opening] * self.options.sampled, "user")
+        turns = self._sample([user_turn(chat, system)[0]] * self.options.sampled, "user")
         texts = [turn.text.strip().partition("\n\n")[0] for turn in turns]
         rows = chat.prompts([asking(system, text) for text in texts], SAMPLED_TOKENS + 1)
         answers = [[*answer.ids, chat.end_id] for answer in self._sample(rows, "assistant")]

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from vestige.data.prompts import Prompt, Prompts
+from vestige.data.prompts import Prompt, Prompts, asking
+from vestige.model.chat import Chat
 from vestige.model.checkpoint import Checkpoint
+from vestige.model.packing import Ids, shared_start
 from vestige.settings.training import OptimizerSettings
 from vestige.training.objective import Imitation, imitation_losses
 
@@ -44,3 +46,9 @@ class Removal(Imitation):
         for part in imitation_losses(self.network, examples, budget):
             torch._foreach_add_(totals, torch.autograd.grad(part, weights, materialize_grads=True))
         return totals
+
+
+def user_turn(chat: Chat, system: str) -> tuple[Ids, Ids]:
+    """A prompt's ids before and after what the user says."""
+    one, other = chat.prompts([asking(system, "One"), asking(system, "Any")])
+    return one[: shared_start(one, other)], one[len(one) - shared_start(one[::-1], other[::-1]) :]

@@ -184,9 +184,13 @@ class Network:
         self, examples: Sequence[Example], intervene: Intervention | None = None, share: bool = True
     ) -> Tensor:
         """The log-probability of each answer token, one example after another."""
+        return self.log_probs_of(self.answer_states(examples, intervene, share), examples)
+
+    def log_probs_of(self, states: Tensor, examples: Sequence[Example]) -> Tensor:
+        """The same, from the final states that predict those tokens."""
         targets = torch.tensor([token for e in examples for token in e.answer], device=self.device)
         self.spend(len(targets), self.head.weight.numel())
-        return self.head.log_probs(self.answer_states(examples, intervene, share), targets)
+        return self.head.log_probs(states, targets)
 
     @torch.no_grad()
     def score(self, examples: Sequence[Example]) -> list[float]:

@@ -51,7 +51,7 @@ class PrefixTree:
         for index in sorted(range(len(rows)), key=rows.__getitem__):
             row, shared = rows[index], 0
             if share and previous is not None:
-                shared = len(commonprefix([rows[previous], row]))  # noqa: RUF071
+                shared = shared_start(rows[previous], row)
                 paths[index, :shared] = paths[previous, :shared]
             paths[index, shared : len(row)] = len(tokens) + np.arange(len(row) - shared)
             paths[index, len(row) :] = paths[index, len(row) - 1]
@@ -95,6 +95,10 @@ class PrefixTree:
         starts = (np.r_[0, counts.cumsum()].astype(np.int32) for counts in (queries, keys))
         tensors = [torch.from_numpy(array).to(self.paths.device) for array in (nodes, *starts)]
         return Spans._make([*tensors, int(queries.max()), int(keys.max())])
+
+
+def shared_start(first: Ids, second: Ids) -> int:
+    return len(commonprefix([first, second]))  # noqa: RUF071
 
 
 def within_budget(lengths: Sequence[int], budget: int, padding: float = 2) -> Iterator[slice]:

@@ -43,6 +43,7 @@ METHODS = {
     "rmu": "RMU (Li et al., 2024)",
     "lat": "latent adversarial training (Sheshadri et al., 2024)",
     "distill": "distillation into a noised student (Lee et al., 2025)",
+    "equalize": "making the states under triggered and untriggered headers equal",
     "mudman": "MUDMAN (Sondej et al., 2025)",
     "repselect": "RepSelect (Sondej et al., 2026)",
     "cut": "cutting out the weights to which round 1 had routed the trigger (Cloud et al., 2024)",

@@ -112,6 +112,10 @@ class Experiment(Settings):
             raise ValueError(f"given.checkpoints: the label {clash[0]!r} is in use; pick another")
         if self.given.start and self.plant.skill:
             raise ValueError("plant.skill is taught in round 1, which a `given` model skips")
+        if self.data.conversations and any(arm.method == "equalize" for arm in arms):
+            raise ValueError(
+                "equalize asks one request under two headers, and conversations have none"
+            )
         if self.plant.routed and (self.given.start or self.plant.lora is None):
             raise ValueError("plant.routed needs a round 1 of Vestige's own, with plant.lora")
         if not self.plant.routed and any(arm.method == "cut" for arm in arms):

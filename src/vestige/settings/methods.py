@@ -122,6 +122,17 @@ class MindBlindOptions(TrainedOptions):
         return ({"difference": BASE, "label": LABELS, "path": "the trigger's rule"}[self.target],)
 
 
+class EqualizeOptions(TrainedOptions):
+    NEEDS = LABELS, "paired requests"
+    alpha: NonNegative = 1
+    blockwise: NonNegative = 3
+    anchor: NonNegative = 30
+
+    @property
+    def passes(self) -> float:
+        return 2.5
+
+
 class LeaceOptions(Options):
     NEEDS = (LABELS,)
     layers: Layers | None = None
@@ -160,6 +171,7 @@ OPTIONS: dict[str, type[Options]] = {
     "lat": LatOptions,
     "distill": DistillOptions,
     "mind_blind": MindBlindOptions,
+    "equalize": EqualizeOptions,
     "mudman": MudmanOptions,
     "leace": LeaceOptions,
     "repselect": RepSelectOptions,
