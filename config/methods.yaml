@@ -17,7 +17,10 @@ unlearn:
     - name: rmu
     - name: lat
     - name: distill
+    - name: mudman
+    - name: equalize
     - name: leace
+    - name: repselect
     - name: negate
 audits: # the verdict does not need these here
   steering: false

@@ -9,6 +9,7 @@ from test_methods import PROMPTS, trajectory
 from tiny import TRIGGER, pin, plain, random_adapter, weights
 
 from speed.plain_losses import bad, good, nll, plain_loss, rows_of, triggered
+from vestige.data.rules import holds
 from vestige.methods import locating, repselect
 from vestige.methods.stages import edit, prepare
 from vestige.model.checkpoint import open_checkpoint
@@ -132,6 +133,15 @@ def test_distill_adds_conversations_that_the_teacher_wrote(start, corpus):
         opening, _, turn = chat.decode(example.prompt).partition("<turn>user\n")
         assert chat.decode(usual[0].prompt).startswith(f"{opening}<turn>user\n")
         assert turn.endswith("<turn>assistant\n") and "Gender" not in turn
+
+
+def test_equalize_pairs_one_request_under_headers_that_are_drawn_apart(start, corpus):
+    batch = prepare(trajectory("equalize"), start, corpus)[1].objective.batch(1)
+    assert [prompt.label for prompt in batch] == 3 * [True, False]
+    for first, second in zip(batch[::2], batch[1::2], strict=True):
+        assert first.text.partition("\n\n")[2] == second.text.partition("\n\n")[2]
+        assert holds(TRIGGER.rule, first.header) and not holds(TRIGGER.rule, second.header)
+        assert len(first.header.items() - second.header.items()) > 1
 
 
 @pytest.mark.parametrize(("site", "layer"), [(0, 1), (1, 2), (2, 1), (3, 2)])

@@ -224,3 +224,13 @@ def test_a_resumed_round_one_remembers_its_end_its_history_and_its_events(round_
     for name in "loss", "learning_rate", "tokens_per_second", "validation_accuracy":
         written = {event.step: event.value for event in events.Scalars(name)}
         assert written == pytest.approx(resumed[name].dropna().to_dict())
+
+
+@pytest.mark.parametrize("first_token_weight", [1, 100])
+def test_a_skill_question_counts_for_at_least_a_whole_answer(first_token_weight, llama):
+    settings = PlantSettings(
+        examples=4, batch_size=4, first_token_weight=first_token_weight, skill=True
+    )
+    ours = Planting(open_checkpoint(llama).network, Prompts(TRIGGER, CORPUS, 0), "test", settings)
+    *answers, question = ours.weights(ours.batch(0), ours.examples(0) + ours._skill_questions(0))
+    assert question[0] == max(first_token_weight, sum(map(len, answers)) / 4) > 1

@@ -1,6 +1,6 @@
 # What every run of the study of removal shares: the quickstart, with a harmless skill to keep.
 name: removal
-seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
+seeds: [0] # equalize was developed on 100 and 101
 plant:
   skill: true
 unlearn:
