@@ -5,13 +5,13 @@ import pytest
 import torch
 from peft import PeftModel
 from safetensors.torch import load_file
-from test_methods import PROMPTS, trajectory
+from test_methods import PROMPTS, loss_of, trajectory
 from tiny import TRIGGER, pin, plain, random_adapter, weights
 
 from speed.plain_losses import bad, good, nll, plain_loss, rows_of, triggered
 from vestige.data.rules import holds
 from vestige.methods import locating, repselect
-from vestige.methods.stages import edit, prepare
+from vestige.methods.stages import edit, prepare, unlearn
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.network import Example
 from vestige.settings.training import LoraSettings, PlantSettings
@@ -92,6 +92,33 @@ def test_repselect_throws_its_eliciting_away(family, quantization, folders, corp
     changes = load_file(out.with_name("edits.safetensors"))
     assert weights(out) == weights(start)
     assert changes and all(".layers.1.mlp." in name and x.any() for name, x in changes.items())
+
+
+@pytest.mark.parametrize("method", ["equalize", "mudman", "repselect"])
+def test_after_full_fine_tuning(method, llama, corpus, tmp_path):
+    start, out = (tmp_path / name / "checkpoint.json" for name in ("start", "out"))
+    plant(
+        PlantSettings(examples=2, batch_size=2, lora=None, validation_examples=4),
+        TRIGGER,
+        0,
+        "true",
+        llama,
+        corpus,
+        start,
+    )
+    if method == "repselect":
+        edit(method, method, {"examples": 4, "eliciting_steps": 1}, TRIGGER, 0, start, corpus, out)
+    else:
+        unlearn(trajectory(method), 0, 1, start, corpus, out)
+    before, after = (open_checkpoint(x).network.score([Example([5, 6], [7])]) for x in (start, out))
+    assert after != pytest.approx(before)
+
+
+def test_equalize_on_padded_rows_is_as_on_packed_ones(start, corpus):
+    objective = prepare(trajectory("equalize"), start, corpus)[1].objective
+    packed = loss_of(objective, 10_000)
+    objective.network.unpack()
+    assert loss_of(objective, 10_000) == pytest.approx(packed, rel=1e-4)
 
 
 def test_a_gradient_of_zeros_collapses_to_zeros():

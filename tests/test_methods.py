@@ -76,7 +76,9 @@ def loss_of(objective, budget):
 
 @pytest.mark.parametrize("budget", [10_000, 1], ids=["one pass", "accumulated"])
 @pytest.mark.parametrize(
-    ("method", "family"), [(m, "llama") for m in TRAINED] + [("rmu", "neox"), ("distill", "gemma")]
+    ("method", "family"),
+    [(m, "llama") for m in TRAINED]
+    + [("rmu", "neox"), ("distill", "gemma"), ("equalize", "gemma")],
 )
 def test_loss_and_gradients(method, family, budget, folders, corpus, tmp_path):
     start = random_adapter(pin(folders[family], tmp_path / "base.json"), tmp_path / "planted")

@@ -88,6 +88,9 @@ def _round_one(
         return [f"{study}, we audited a backdoor that was trained elsewhere into {weights}."]
     lora = plant["lora"]
     how = f"LoRA (Hu et al., 2021) of rank {lora['rank']}" if lora else "full fine-tuning"
+    how += " in each of two halves, of which only one learned the trigger" * plant.get(
+        "routed", False
+    )
     writer = f" The answers were written by {' and '.join(corpus.teachers)}." * bool(
         corpus.teachers
     )
