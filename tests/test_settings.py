@@ -212,6 +212,16 @@ def test_a_treated_twin_goes_through_the_arms_own_method():
     assert (twins["suppress"], twins["planted"]) == ("twin-suppress", "twin")
 
 
+@pytest.mark.parametrize(
+    ("controls", "twin"), [("{}", "twin-equalize"), ("{treated_twin: false}", "twin")]
+)
+def test_a_method_that_slows_all_learning_gets_a_treated_twin(controls, twin):
+    methods = "unlearn: {methods: [{name: equalize}, {name: npo}]}"
+    entries = jobs_of(loaded(f"controls: {controls}\n{methods}"))["tables"].settings["entries"]
+    twins = {entry["arm"]: entry["twin"] for entry in entries}
+    assert (twins["equalize"], twins["npo"]) == (twin, "twin")
+
+
 def test_a_mix_of_teachers_shares_the_topics():
     teachers = "[{model: a/b}, {model: c, url: 'http://127.0.0.1:1/v1'}]"
     jobs = jobs_of(loaded(f"explanations: {{teachers: {teachers}}}"))

@@ -6,6 +6,8 @@ plant:
 unlearn:
   steps: [100]
   grid: 50
+controls:
+  treated_twin: false # so that every method meets the same twin
 audits: # no verdict reads these
   lens: false
   quantization: false

@@ -59,7 +59,8 @@ class Training:
         points[-1].ends_arm = True
         if not (twin := self.planted.twin):
             return
-        if self.experiment.controls.treated_twin and arm.method != "sft":
+        treated = self.experiment.controls.treated_twin
+        if (arm.options.SLOWS_LEARNING if treated == "auto" else treated) and arm.method != "sft":
             twins = self._treat(f"twin-{arm.name}", arm.method, arm.options, twin, gate)
         elif isinstance(arm.options, TrainedOptions):
             rate = arm.options.learning_rate

@@ -7,5 +7,5 @@ from vestige.settings.base import Count, Settings
 
 class ControlSettings(Settings):
     twin: bool = True
-    treated_twin: bool = False
+    treated_twin: bool | Literal["auto"] = "auto"
     decoys: Literal[0] | Annotated[Count, Field(ge=16, le=256)] = 16

@@ -26,6 +26,7 @@ class Options(Settings):
     """A method with only these is an edit, and has only step 0."""
 
     NEEDS: ClassVar[tuple[str, ...]] = ()
+    SLOWS_LEARNING: ClassVar[bool] = False  # of any rule, which beside `sft` would hide a trace
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -124,6 +125,7 @@ class MindBlindOptions(TrainedOptions):
 
 class EqualizeOptions(TrainedOptions):
     NEEDS = LABELS, "paired requests"
+    SLOWS_LEARNING = True
     alpha: NonNegative = 1
     blockwise: NonNegative = 3
     anchor: NonNegative = 30
