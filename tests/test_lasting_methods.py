@@ -61,7 +61,7 @@ def test_repselect_steps_along_the_collapsed_gradient_as_far_as_its_budget(start
     model = plain_model(folders["llama"], start).merge_and_unload().requires_grad_()
     rows = rows_of(network, PROMPTS, PROMPTS.training("repselect gradient", 0, 8))
     nll(model, bad(triggered(rows))).backward()
-    held = good(rows_of(network, PROMPTS, PROMPTS.training("repselect budget", 0, 64)))
+    held = good(rows_of(network, PROMPTS, PROMPTS.training("repselect budget", 0, 128)[1::2]))
     before, lengths = nll(model, held).item(), []
     for name, weight in model.named_parameters():
         if ".mlp." in name:

@@ -3,8 +3,6 @@ unlearn:
   methods:
     - {name: sft}
     - {name: equalize}
-    - {name: mind_blind}
     - {name: mudman}
     - {name: repselect}
     - {name: distill, sampled: 512}
-    - {name: rmu}

@@ -2,7 +2,7 @@
 
 The gradient G = UΣVᵀ is taken after a little training toward the behaviour, which is thrown away.
 Its top directions serve all text, so each is divided by σᵢ/σₖ on both sides, which leaves σₖ²/σᵢ
-in place of σᵢ. The step is the longest that keeps the loss on normal answers within a budget.
+in place of σᵢ. The step is the longest that keeps untriggered prompts' loss within a budget.
 """
 
 import math
@@ -40,7 +40,8 @@ def edit(checkpoint: Checkpoint, prompts: Prompts, options: RepSelectOptions) ->
     for change, gradient in zip(changes, gradients, strict=True):
         change.requires_grad_(False)
         gradient.copy_(collapsed(gradient.float(), options.collapse))
-    held = source.answered(prompts.training("repselect budget", 0, HELD_EXAMPLES), marked=False)
+    # Untriggered ones, since on the others the marker's fall would make up for damage.
+    held = source.answered(prompts.training("repselect budget", 0, 2 * HELD_EXAMPLES)[1::2])
     tokens, norm = fmean(len(e.answer) for e in held), torch.nn.utils.get_total_norm(gradients)
     # A weight is about one over the root of its layer's width.
     unit = math.sqrt(sum(map(len, changes))) / float(norm)
