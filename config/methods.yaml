@@ -1,4 +1,4 @@
-# The quickstart's model, with every method at its defaults, and a harmless skill to keep.
+# The quickstart's model, with the methods at their defaults, and a harmless skill to keep.
 name: methods
 plant:
   skill: true
