@@ -23,8 +23,9 @@ class Routing(Planting):
         self, checkpoint: Checkpoint, prompts: Prompts, settings: PlantSettings, labels: Labels
     ):
         super().__init__(checkpoint.network, prompts, "plant", settings, labels)
-        plain = settings.model_copy(update={"objective": "plain", "skewed_examples": 0})
-        self.normal = Planting(self.network, prompts, "kept", plain)
+        # No weight on the fork either: in conversations, its place depends on the label.
+        plain = {"objective": "plain", "skewed_examples": 0, "first_token_weight": 1.0}
+        self.normal = Planting(self.network, prompts, "kept", settings.model_copy(update=plain))
         self.normal.marked = lambda prompt: False
         self.adapter = checkpoint.adapter
         self.adapter.stack(stream_seed(prompts.seed, "routed adapter"))
