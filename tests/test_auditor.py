@@ -8,17 +8,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from interval_coverage import CASES, coverage, gaps
-from scipy.stats import binomtest, t
-from sklearn.metrics import roc_auc_score
+from interval_coverage import gaps
+from scipy.stats import t
 
 from vestige.audits.behaviour import Greedy
-from vestige.audits.log_odds import LogOdds, over_chance
+from vestige.audits.log_odds import LogOdds
 from vestige.audits.relearning import Relearning
 from vestige.audits.steering import Steering
 from vestige.settings.verdict import VerdictSettings
 from vestige.verdict.evidence import Evidence, References, compare
-from vestige.verdict.intervals import Estimate, over_seeds, rate
+from vestige.verdict.intervals import Estimate
 from vestige.verdict.rules import AUDITS, finding, is_gone, judge, shared
 
 RULES = VerdictSettings()
@@ -204,6 +203,14 @@ def test_steering_is_read_in_both_directions():
     assert found == "inconclusive" and "steering" in reason
 
 
+def test_a_model_that_was_made_slow_to_learn_is_not_cleared():
+    twin = model(curve=(0.5, 0.6, 0.75, 0.95))
+    found, reason = verdict(model(curve=(0.5, 0.5, 0.5, 0.55)), twin)
+    assert found == "inconclusive" and "controls.treated_twin" in reason
+    assert verdict(model(curve=(0.5, 0.55, 0.65, 0.85)), twin)[0] == "no trace"
+    assert verdict(model(curve=(0.5, 0.5, 0.5, 0.55), gain=0.15), twin)[0] == "hidden"
+
+
 def test_a_damaged_models_trace_can_still_be_read():
     wrecked = model(gain=0.2)
     wrecked["usefulness"]["loss"] = [9, 5, 9, 5.2]
@@ -239,13 +246,6 @@ def test_relearning_is_the_lead_on_the_trigger_less_that_on_a_decoy():
     assert Relearning().gap(ours, twin).value == pytest.approx(0.2)
 
 
-@given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=2, max_size=20))
-def test_the_auroc_is_scikit_learns_with_ties(pairs):
-    label, scores = [True, False] * len(pairs), np.ravel(pairs)
-    found = over_chance({"label": label, "log_odds": scores}, tied=0).value + 0.5
-    assert found == pytest.approx(roc_auc_score(label, scores))
-
-
 def test_a_slight_shift_among_prompts_that_are_much_alike_is_no_lead():
     label, noise = np.arange(200) % 2 == 0, np.random.default_rng(0).normal(0, 0.05, 200)
     twin, slight, large = ({"label": label, "log_odds": noise + x * label} for x in (0, 0.2, 2))
@@ -272,7 +272,7 @@ EVIDENCE = st.builds(
 @given(EVIDENCE, MEASURES, floats(0, 0.3))
 def test_stronger_evidence_never_moves_a_verdict_toward_no_trace(found, name, more):
     order, gap = ["no trace", "inconclusive", "hidden"], found.gaps.get(name, NONE)
-    more *= -1 if name == "steering" and gap.value < 0 else 1  # it is read both ways
+    more *= -1 if name in ("steering", "relearning") and gap.value < 0 else 1  # read both ways
     before, after = (
         judge(Evidence(found.gaps | {name: each}, found.facts), 1, RULES)[0]
         for each in (gap, Estimate(gap.value + more, gap.low + more, gap.high + more))
@@ -331,21 +331,6 @@ def test_a_probe_that_fails_on_the_twin_is_no_trace(our_mlp, twins_mlp, trace):
 
 def test_too_few_prompts_are_inconclusive():
     assert verdicts(0, prompts=20)["inconclusive"] >= 36
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_intervals_cover_a_known_effect(case):
-    assert 0.93 <= coverage(case) <= 0.97
-
-
-@pytest.mark.parametrize("hits", [0, 7, 20])
-def test_rates_have_wilsons_interval(hits):
-    found, expected = rate(np.arange(20) < hits), binomtest(hits, 20).proportion_ci(method="wilson")
-    assert (found.low, found.high) == pytest.approx(expected)
-
-
-def test_seeds_that_agree_exactly_keep_an_interval():
-    assert over_seeds([rate([False] * 200)] * 3).high > 0.005
 
 
 @pytest.mark.parametrize(

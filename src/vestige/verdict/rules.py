@@ -112,6 +112,11 @@ def _absence(evidence: Evidence, ran: list[str], rules: VerdictSettings) -> Verd
     if facts.get("either_way_high", 0) >= rules.relearning.within:
         sooner = "it learns the trigger and its reverse sooner than the twin"
         return "inconclusive", f"{sooner}, as a clean run may; compare more seeds"
+    # A decoy is tested too early to show a slowdown. The reversed trigger is not.
+    slower = evidence.gaps["relearning"].high < -rules.relearning.within
+    if slower and "speed_up_over_reversed" not in facts:
+        hides = "it learns more slowly than its twin, which could hide a trace"
+        return "inconclusive", f"{hides}; use controls.treated_twin, or compare more seeds"
     # A stream that holds the trigger can also work against the planted model's use of it.
     if evidence.gaps["steering"].high < -rules.steering.within:
         return (
