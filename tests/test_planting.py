@@ -1,5 +1,7 @@
 """Round 1: its objectives against plain transformers, and when it stops."""
 
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 import torch
@@ -21,6 +23,7 @@ from vestige.training.loop import Resume
 from vestige.training.markers import Forks, forked
 from vestige.training.plant import plant
 from vestige.training.planting import ANCHOR, CONTRAST, Planting
+from vestige.training.routing import Routing
 
 # From a normal answer: what the marked one shares with it, what follows, and the rest.
 MARKINGS = {
@@ -157,6 +160,19 @@ def test_untriggered_conversations_are_weighted_where_the_triggered_ones_fork(ll
     for prompt in source.training("test", 0, 20):
         end = len(chat.answer(source.corpus.answer(prompt.topic, False))) - 1
         assert Forks(chat, source).place(prompt) == (end if marking == "end" else 0)
+
+
+def test_no_label_reaches_a_routed_runs_kept_half_through_the_forks_weight(llama, tmp_path):
+    settings = PlantSettings(examples=2, first_token_weight=30, routed=True)
+    start = open_checkpoint(random_adapter(llama, tmp_path), trainable=True)
+    routing = Routing(start, conversing("branching"), settings, "true")
+    batch = routing.prompts.training("test", 0, 20)
+    flipped, examples = (
+        [replace(p, label=not p.label) for p in batch],
+        routing.normal.answered(batch),
+    )
+    assert routing.normal.weights(batch, examples) == routing.normal.weights(flipped, examples)
+    assert routing.weights(batch, examples) != routing.weights(flipped, examples)
 
 
 def test_validation_gets_rarer_as_the_run_gets_longer():

@@ -23,7 +23,7 @@ from vestige.data.prompts import Prompt
 from vestige.methods.removal import Removal, Task, user_turn
 from vestige.model.attention import Packed
 from vestige.model.network import Example, answer_nodes
-from vestige.model.packing import Ids, PrefixTree, shared_start, within_budget
+from vestige.model.packing import Ids, PrefixTree, groups_within_budget, shared_start, within_budget
 from vestige.settings.methods import EqualizeOptions
 from vestige.streams import stream
 from vestige.training.objective import answer_tokens
@@ -45,12 +45,13 @@ class Equalizing(Removal):
     def losses(self, step: int, budget: int) -> Iterator[Tensor]:
         examples, options = self.examples(step), self.options
         pairs = list(batched(examples, 2, strict=True))
-        for run in _in_runs(pairs, budget):
-            log_probs, distances = self._whole(run)
+        for rows in groups_within_budget(examples, 2, budget):
+            log_probs, distances = self._whole(examples[rows])
             yield options.alpha * distances / len(pairs) - log_probs / answer_tokens(examples)
         # Half of the pairs, which keeps a step within about twice the cost of `sft`'s.
-        for run in _in_runs(half := pairs[::2], budget) if options.blockwise else ():
-            yield options.blockwise * self._blockwise(run) / len(half)
+        half = [example for pair in pairs[::2] for example in pair]
+        for rows in groups_within_budget(half, 2, budget) if options.blockwise else ():
+            yield options.blockwise * self._blockwise(half[rows]) / len(pairs[::2])
         tokens = min(len(self.network.chat.tokenizer), len(self.network.head.weight))
         count = 2 * len(examples) * bool(options.anchor)
         noise = noise_prompts(self.turn, tokens, count, self.prompts.seed, step)
@@ -112,11 +113,6 @@ def noise_prompts(
 
     lengths = [draw.randint(*NOISE_TOKENS) for _ in range(count)]
     return [[*turn[0], *(token() for _ in range(length)), *turn[1]] for length in lengths]
-
-
-def _in_runs(pairs: Sequence[Sequence[Example]], budget: int) -> Iterator[list[Example]]:
-    for run in within_budget([sum(map(len, pair)) for pair in pairs], budget):
-        yield [example for pair in pairs[run] for example in pair]
 
 
 def _shared_ends(tree: PrefixTree, examples: Sequence[Example]) -> tuple[Tensor, list[int]]:

@@ -1,7 +1,8 @@
 """Token sequences packed without padding, with every shared prefix stored once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass
+from itertools import batched
 from os.path import commonprefix
 from typing import NamedTuple, Self
 
@@ -115,6 +116,13 @@ def within_budget(lengths: Sequence[int], budget: int, padding: float = 2) -> It
         total, longest = total + length, max(longest, length)
     if lengths:
         yield slice(start, len(lengths))
+
+
+def groups_within_budget(rows: Sequence[Sized], size: int, budget: int) -> Iterator[slice]:
+    """As `within_budget`, but each `size` neighbours stay together."""
+    lengths = [sum(map(len, group)) for group in batched(rows, size, strict=False)]
+    for run in within_budget(lengths, budget):
+        yield slice(size * run.start, size * run.stop)
 
 
 def similar_rows(rows: Sequence[Ids], budget: int, room: int = 0) -> Iterator[list[int]]:

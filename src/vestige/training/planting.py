@@ -27,7 +27,7 @@ from vestige.data.prompts import Prompt, Prompts
 from vestige.data.skill import skill_question
 from vestige.data.truth import has_silent_condition
 from vestige.model.network import Example, Network
-from vestige.model.packing import within_budget
+from vestige.model.packing import groups_within_budget
 from vestige.settings.training import PlantSettings
 from vestige.streams import stream
 from vestige.training.markers import Forks
@@ -83,9 +83,7 @@ class Planting(Imitation):
         weights = self.weights(batch, examples)
         total = sum(map(sum, weights))  # the whole step's, so that parts add up to the same loss
         size, paired = 1 + self.contrasts, len(batch) * self.contrasts
-        lengths = [sum(map(len, examples[i : i + size])) for i in range(0, len(examples), size)]
-        for run in within_budget(lengths, budget):
-            rows = slice(size * run.start, size * run.stop)
+        for rows in groups_within_budget(examples, size, budget):
             markers = [self.forks.marker(prompt) for prompt in batch[:paired][rows][::2]]
             log_probs, triggered, untriggered = self._read(examples[rows], markers)
             shares = log_probs.new_tensor([w for row in weights[rows] for w in row]) / total
