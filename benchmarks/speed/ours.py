@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import torch
 
+from speed.models import matmul_rate
 from speed.work import LEARNING_RATE, WARM_UP, layer_of_activations, now
 from vestige.audits.activations import store
 from vestige.audits.classifiers import fit_linear
@@ -18,6 +19,7 @@ from vestige.methods.stages import Trajectory, prepare
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.generation import Request
 from vestige.model.generation import generate as write
+from vestige.model.hardware import best_device
 from vestige.settings.activations import ActivationSettings
 from vestige.settings.elk import WORLDS, StudySettings
 from vestige.settings.methods import OPTIONS
@@ -60,6 +62,10 @@ def trainer_for(work, chosen):
     for parameter in checkpoint.adapter.parameters().values():
         parameter.requires_grad = any(parameter is p for p in trainer.parameters.values())
     return trainer
+
+
+def rate(work, depth, precision):
+    return 0, 0, matmul_rate(torch.empty(0, dtype=getattr(torch, precision), device=best_device()))
 
 
 def train(work, depth):

@@ -91,6 +91,7 @@ class Bench:
         self.ours, self.peer = ours, peer
         self.coarse = self.facts["precision"] == "bfloat16"
         self.close = partial(close, coarse=self.coarse)
+        self.rate = self.facts["rate"]  # of matmuls, the best so far
         self.trl_settings = {}  # its best, by length of answer
 
     def run(self, side, function, work, settings=None):
@@ -126,7 +127,10 @@ class Bench:
                 theirs = faster(theirs, self.run(self.peer, function, work, settings))
             row |= {"ratio": theirs["seconds"] / ours["seconds"], "peer_settings": settings}
             row |= {"peer_seconds": theirs["seconds"], "peer_megabytes": theirs["megabytes"]}
-        share = ours["flops"] / self.facts["rate"] / ours["seconds"] or None
+        # A shared machine has slow spells, and a rate from one would put the floor too high.
+        rate = self.run(self.ours, "rate", {}, {"precision": self.facts["precision"]})["result"]
+        self.rate = max(self.rate, rate)
+        share = ours["flops"] / self.rate / ours["seconds"] or None
         return row | {
             "seconds": ours["seconds"],
             "megabytes": ours["megabytes"],
