@@ -164,6 +164,14 @@ def test_another_name_and_student_ask_the_teacher_nothing(project, finished, fol
     assert len(finished.endpoint.requests) == asked == 40
 
 
+@pytest.mark.parametrize("limit", [[], ["--max-jobs-per-timespan", "5/1s"]])
+def test_jobs_have_a_rate_limit_only_if_the_user_gives_one(project, limit):
+    (project.results / "answer.txt").unlink()
+    output = project.run("--cores", "1", "--verbose", *limit)
+    assert "Finished jobid" in output
+    assert ("Submitting maximum" in output) == bool(limit)
+
+
 def test_snakemakes_own_report(project):
     project.run("--report", "report.zip")
     assert any(

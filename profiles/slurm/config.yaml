@@ -1,7 +1,6 @@
 # Your account, partitions and GPU type go in config/cluster.yaml.
 executor: slurm
 jobs: 32 # queued or running at once
-max-jobs-per-timespan: 5/1s
 local-cores: 2
 retries: 2 # each with more memory and time; training resumes
 rerun-incomplete: true

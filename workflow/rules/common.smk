@@ -34,9 +34,18 @@ def after(*rules):
             bridge.force()
         if not workflow.non_local_exec:
             bridge.warm_up()
+        drop_default_rate_limit()
         return bridge.inputs(wildcards, rules)
 
     return batches
+
+
+def drop_default_rate_limit():
+    """Under any limit, each finished job makes Snakemake's scheduler wake once more a second."""
+    settings = workflow.scheduling_settings
+    limit = settings and settings.max_jobs_per_timespan
+    if limit and (limit.max_jobs, limit.timespan) == (100, 1):
+        settings.max_jobs_per_timespan = None
 
 
 def views(name, path):
