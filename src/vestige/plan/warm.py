@@ -17,6 +17,7 @@ import sys
 import tempfile
 import threading
 import traceback
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -112,6 +113,9 @@ def serve(frozen: Path, descriptor: int) -> int:
                     os._exit(0)
             for stream in streams:
                 os.close(stream)
+        with suppress(ChildProcessError):  # or ended jobs would use up a user's share of processes
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
     gc.unfreeze()  # or triton reports all that it holds as leaked
     return 0
 
