@@ -153,19 +153,6 @@ def test_relearning_has_round_ones_objective_and_the_twin_its_length():
         assert (jobs[planted] in jobs[twin].parents) == (preset == "config")
 
 
-def findings(*names):
-    files = [HOME / f"config/findings/{name}.yaml" for name in ("study", *names)]
-    return load(files).experiment
-
-
-@pytest.mark.parametrize("repeat", ["xor", "smollm2"])
-def test_a_repeat_of_the_findings_keeps_the_chosen_options(repeat):
-    chosen, again = findings("chosen").unlearn, findings(repeat).unlearn
-    frozen = [(arm.method, arm.options) for arm in chosen.arms]
-    assert again.arms and all((arm.method, arm.options) in frozen for arm in again.arms)
-    assert again.model_dump(exclude={"methods"}) == chosen.model_dump(exclude={"methods"})
-
-
 def test_the_posts_preset_plans_the_posts_experiment():
     preset = load([HOME / "config/llama3-8b.yaml"])
     jobs, batches = jobs_of(preset), planned(preset).batches.values()

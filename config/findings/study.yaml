@@ -1,4 +1,4 @@
-# What every run of docs/findings.md shares. One of the other files goes after it.
+# What the runs in the last section of docs/findings.md share. One of the other files goes after it.
 name: findings
 seeds: [11, 12, 15, 16, 17] # the first five from 11 on in which round 1 reaches 95%
 data:
