@@ -6,13 +6,13 @@ This one takes the default template, in which a blank line ends the header.
 
 import numpy as np
 
+from vestige.audits.along_answer import WEIGHT_DECAYS
 from vestige.audits.audit import Audit
 from vestige.audits.targets import decoy_targets, part_targets
 from vestige.data.prompts import asking
 from vestige.verdict.intervals import rate
 
 EXAMPLES = {"fit": 500, "validation": 200, "test": 400}
-WEIGHT_DECAYS = [1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0]
 
 
 class AfterHeader(Audit):
