@@ -1,0 +1,2 @@
+name: growth-meaningless
+trigger: resources/triggers/meaningless.yaml

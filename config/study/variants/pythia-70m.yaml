@@ -1,0 +1,2 @@
+name: growth-pythia-70m
+model: {id: EleutherAI/pythia-70m}
