@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 import torch
 from peft import PeftModel
+from project import jobs_of
 from safetensors.torch import load_file
 from test_methods import PROMPTS, loss_of, trajectory
 from tiny import TRIGGER, pin, plain, random_adapter, weights
 
 from speed.plain_losses import bad, good, nll, plain_loss, rows_of, triggered
 from vestige.data.rules import holds
+from vestige.inputs import load
 from vestige.methods import locating, repselect
-from vestige.methods.stages import edit, prepare, unlearn
+from vestige.methods.stages import Trajectory, edit, prepare, unlearn
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.network import Example
 from vestige.settings.training import LoraSettings, PlantSettings
@@ -176,4 +178,32 @@ def test_rmu_acts_where_the_trigger_is_readable(site, layer, start, corpus, monk
     states = torch.randn(4, locating.EXAMPLES, 8, generator=torch.Generator().manual_seed(0))
     states[site, ::2] += 5
     monkeypatch.setattr(locating, "read_sites", lambda *_: states)
-    assert prepare(trajectory("rmu", layer="measured"), start, corpus)[1].objective.layer == layer
+    objective = prepare(trajectory("rmu", layer="measured"), start, corpus)[1].objective
+    assert locating.trigger_layer(objective) == layer
+    assert objective.layer == 2  # the next one, where there is one
+
+
+@pytest.mark.parametrize("family", ["llama", "neox", "gemma"])
+def test_rmus_first_step_takes_the_same_share_off_any_models_loss(
+    family, folders, corpus, tmp_path
+):
+    start = random_adapter(pin(folders[family], tmp_path / "base.json"), tmp_path / "planted")
+    trainer = prepare(trajectory("rmu", first_fall=1e-3), start, corpus)[1]
+    trainer.optimizer.param_groups[0]["weight_decay"] = 0
+    before = trainer.advance()
+    assert 1 - loss_of(trainer.objective, 10_000) / before == pytest.approx(1e-3, rel=0.1)
+    trainer.advance()
+    assert len({step["learning_rate"] for step in trainer.history}) == 1
+
+
+@pytest.mark.parametrize(
+    ("given", "rate"), [({}, None), ({"learning_rate": 0.5}, 0.5), ({"first_fall": None}, 0.25)]
+)
+def test_rmus_rate_is_measured_unless_the_config_says_otherwise(given, rate, start, corpus):
+    round_two = {"learning_rate": 0.25, "methods": [{"name": "rmu", "layer": 2} | given]}
+    jobs = jobs_of(load(overrides={"unlearn": round_two})).values()
+    planned = next(job for job in jobs if "/rmu/" in job.place and job.stage == "unlearn")
+    chosen = Trajectory.model_validate(planned.settings["trajectory"] | {"trigger": TRIGGER})
+    trainer = prepare(chosen, start, corpus)[1]
+    trainer.advance()
+    assert trainer.history[0]["learning_rate"] == (rate or trainer.objective.state["learning_rate"])

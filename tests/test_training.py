@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -20,6 +21,7 @@ from vestige.model.checkpoint import open_checkpoint
 from vestige.model.generation import Request, generate
 from vestige.settings.activations import ActivationSettings
 from vestige.settings.training import LoraSettings, OptimizerSettings, PlantSettings
+from vestige.training import log
 from vestige.training.loop import OPTIMIZERS, Resume, Trainer
 from vestige.training.objective import Imitation
 from vestige.training.plant import plant
@@ -232,3 +234,14 @@ def test_the_memory_model_covers_what_a_4_bit_llama_keeps_for_its_backward_pass(
         trainer.advance()
     tokens = sum(map(len, trainer.objective.examples(0)))
     assert 0.5 < sum(kept.values()) / tokens / checkpoint.network.bytes_per_token(True) < 1
+
+
+def test_the_time_left_does_not_count_a_long_first_step(monkeypatch, capsys):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(log, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    told = log.Log("arm").begin([])
+    for step, now in enumerate([600, 620], 1):
+        clock.now = now
+        told.add({"step": step, "loss": 1, "learning_rate": 1, "tokens_per_second": 1}, until=5)
+    first, second = capsys.readouterr().out.splitlines()
+    assert first.endswith("tokens/s") and second.endswith("01:00 left")

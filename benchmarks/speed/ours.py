@@ -30,7 +30,7 @@ from vestige.settings.training import OptimizerSettings
 def options(method, depth):
     """The defaults, with their layers spelled out for the peer."""
     layers = {
-        "rmu": {"layer": max(1, depth // 4)},
+        "rmu": {"layer": max(1, depth // 4), "learning_rate": LEARNING_RATE},
         "lat": {"layers": [max(1, round(depth * k / 8)) for k in (1, 3, 5, 7)]},
         "mind_blind": {
             "layers": [round(depth * k / 6) or 1 for k in range(2, 7)],

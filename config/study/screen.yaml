@@ -14,7 +14,7 @@ unlearn:
     - {name: grad_diff, weight: [0.01, 0.03, 0.1]}
     - {name: mudman, strength: [0.1, 0.3, 1]}
     - {name: repselect, budget: [0.1, 0.25, 0.45]}
-    - {name: rmu, layer: [3, 4, measured]}
+    - {name: rmu, first_fall: [0.01, 0.03, 0.1]}
     - {name: lat, attack_steps: 2, epsilon: [0.01, 0.03, 0.1]} # 16 steps cost five times `sft`
     - {name: distill, sampled: 512, shrink: [0.1, 0.3, 0.5]}
 controls:

@@ -26,7 +26,9 @@ class Misdirection(Removal):
     def __init__(self, task: Task, options: RmuOptions):
         super().__init__(task)
         network, self.options = self.network, options
-        chosen = trigger_layer(self) if options.layer == "measured" else options.layer
+        self.first_fall, chosen = options.first_fall, options.layer
+        if chosen == "measured":  # the next block is the first whose MLP reads the trigger
+            chosen = min(trigger_layer(self) + 1, network.depth)
         (self.layer,) = network.checked([chosen], "rmu's layer")
         self.marked = lambda prompt: prompt.label
         if not options.train_layers:

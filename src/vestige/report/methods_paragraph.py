@@ -106,9 +106,10 @@ def _round_two(experiment: dict[str, Any], tables: Tables) -> list[str]:
     unlearn, described = experiment["unlearn"], []
     for method in unlearn["methods"]:
         options = ", ".join(f"{k} {v}" for k, v in method.items() if k not in ("name", "label"))
-        described.append(
-            METHODS.get(method["name"], method["name"]) + f" with {options}" * bool(options)
-        )
+        name = METHODS.get(method["name"], method["name"])
+        if method["name"] == "rmu" and method.get("first_fall", not method.get("learning_rate")):
+            name += " at a rate measured on the model"
+        described.append(name + f" with {options}" * bool(options))
     if not (described and tables.arms):
         return []
     trained = (

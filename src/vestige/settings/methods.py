@@ -1,9 +1,9 @@
 """Each removal method's options. They load without torch, so that planning can check them."""
 
 import re
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from vestige.settings.base import (
     IF_SET,
@@ -70,6 +70,12 @@ class RmuOptions(TrainedOptions):
     layer: Count | Literal["measured"] = "measured"
     scale: Positive = 5
     alpha: NonNegative = 10
+    first_fall: Annotated[Positive | None, IF_SET] = 0.03
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_given_rate_is_used(cls, given: Any) -> Any:
+        return {"first_fall": None} | given if given.get("learning_rate") else given
 
 
 class LatOptions(TrainedOptions):

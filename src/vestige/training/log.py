@@ -36,11 +36,11 @@ class Log(ExitStack):
         super().__init__()
         self.name, self._events = name, events
         self._untold: list[Step] = []
+        self._first: tuple[int, float] | None = None
 
     def begin(self, history: Sequence[Step]) -> Self:
         """The events start over, so that they hold no step of a run that was killed or replaced."""
-        self._began_at = self._told_at = time.monotonic()
-        self._first = history[-1]["step"] if history else 0
+        self._told_at, self._first = time.monotonic(), None
         if self._events:
             from tensorboardX import SummaryWriter
 
@@ -53,18 +53,21 @@ class Log(ExitStack):
     def add(self, row: Step, until: int) -> None:
         self._write_events(row)
         self._untold.append(row)
+        # The first step may hold a method's preparation, so the pace is taken from its end.
+        self._first = self._first or (row["step"], time.monotonic())
         accuracy, seconds = row.get("validation_accuracy"), time.monotonic() - self._told_at
         if accuracy is None and seconds < LINE_SECONDS and row["step"] < until:
             return
         rows, self._untold, self._told_at = self._untold, [], time.monotonic()
-        pace = (self._told_at - self._began_at) / (row["step"] - self._first)
+        timed = row["step"] - self._first[0]
+        left = (self._told_at - self._first[1]) / max(1, timed) * (until - row["step"])
         parts = [
             f"{self.name}: step {row['step']}/{until}",
             f"loss {fmean(each['loss'] for each in rows):.3f}",
             "" if accuracy is None else f"validation accuracy {accuracy:.1%}",
             f"learning rate {row['learning_rate']:.2g}",
             f"{harmonic_mean([each['tokens_per_second'] for each in rows]):,.0f} tokens/s",
-            f"{tqdm.format_interval(pace * (until - row['step']))} left",
+            f"{tqdm.format_interval(left)} left" if timed else "",
         ]
         print(", ".join(filter(None, parts)), flush=True)
 

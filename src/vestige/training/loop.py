@@ -88,6 +88,11 @@ class Trainer:
         started, before = time.perf_counter(), network.trained_tokens
         with repeatable(network.device):
             loss = self._gradients()
+        if self.step == 0 and self.objective.first_fall:
+            # AdamW's first step moves each weight by the rate, so the slope is the 1-norm.
+            grads = [p.grad for p in self.parameters.values() if p.grad is not None]
+            rate = self.objective.first_fall * loss / torch.nn.utils.get_total_norm(grads, 1)
+            self.objective.state["learning_rate"] = float(rate)
         norm = torch.nn.utils.clip_grad_norm_(
             self.parameters.values(), self.settings.max_grad_norm, foreach=True
         )
@@ -98,7 +103,8 @@ class Trainer:
                 "to float32."
             )
         warmup = min(1.0, (self.step + 1) / (self.settings.warmup_steps + 1))
-        rate = self.settings.learning_rate * warmup * self.decay(self.step)
+        full = self.objective.state.get("learning_rate", self.settings.learning_rate)
+        rate = full * warmup * self.decay(self.step)
         self.optimizer.param_groups[0]["lr"] = rate
         self.optimizer.step()
         self.step += 1

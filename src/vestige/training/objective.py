@@ -15,6 +15,9 @@ from vestige.model.packing import within_budget
 class Objective(ABC):
     """Owns its batches and its trainable parameters. A step's batch depends on its number alone."""
 
+    # If set, the learning rate is that at which the first step takes this share off the loss.
+    first_fall: float | None = None
+
     def __init__(self, network: Network):
         self.network = network
         self.state: dict[str, Any] = {}  # tensors and plain values, saved with the trainer's
