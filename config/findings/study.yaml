@@ -1,8 +1,7 @@
 # What the runs in the last section of docs/findings.md share. One of the other files goes after it.
 name: findings
-seeds: [11, 12, 15, 16, 17] # the first five from 11 on in which round 1 reaches 95%
 data:
-  topic_count: 1000 # with 250, a long round 2 learns its answers by heart
+  topic_count: 1000
 explanations: {placement: opening, marking: ask}
 plant:
   examples: 9600
