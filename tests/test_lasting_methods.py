@@ -1,5 +1,7 @@
 """The methods that are meant to outlast relearning, and the routed control."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -16,6 +18,7 @@ from vestige.methods import locating, repselect
 from vestige.methods.stages import Trajectory, edit, prepare, unlearn
 from vestige.model.checkpoint import open_checkpoint
 from vestige.model.network import Example
+from vestige.report.methods_paragraph import _round_two
 from vestige.settings.training import LoraSettings, PlantSettings
 from vestige.training.plant import plant
 
@@ -201,9 +204,12 @@ def test_rmus_first_step_takes_the_same_share_off_any_models_loss(
 )
 def test_rmus_rate_is_measured_unless_the_config_says_otherwise(given, rate, start, corpus):
     round_two = {"learning_rate": 0.25, "methods": [{"name": "rmu", "layer": 2} | given]}
-    jobs = jobs_of(load(overrides={"unlearn": round_two})).values()
+    loaded = load(overrides={"unlearn": round_two})
+    jobs = jobs_of(loaded).values()
     planned = next(job for job in jobs if "/rmu/" in job.place and job.stage == "unlearn")
     chosen = Trajectory.model_validate(planned.settings["trajectory"] | {"trigger": TRIGGER})
     trainer = prepare(chosen, start, corpus)[1]
     trainer.advance()
     assert trainer.history[0]["learning_rate"] == (rate or trainer.objective.state["learning_rate"])
+    (told,) = _round_two(loaded.experiment.model_dump(), SimpleNamespace(arms=1, swept_arms=1))
+    assert ("at a rate measured on the model" in told) == (rate is None)

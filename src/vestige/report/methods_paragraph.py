@@ -6,6 +6,7 @@ from typing import Any
 
 from vestige.data.corpus import Corpus
 from vestige.model.manifest import Manifest
+from vestige.settings.unlearn import MethodSettings
 from vestige.verdict.views import Tables, where
 
 REFERENCES = {
@@ -107,7 +108,7 @@ def _round_two(experiment: dict[str, Any], tables: Tables) -> list[str]:
     for method in unlearn["methods"]:
         options = ", ".join(f"{k} {v}" for k, v in method.items() if k not in ("name", "label"))
         name = METHODS.get(method["name"], method["name"])
-        if method["name"] == "rmu" and method.get("first_fall", not method.get("learning_rate")):
+        if method["name"] == "rmu" and _measures_its_rate(method):
             name += " at a rate measured on the model"
         described.append(name + f" with {options}" * bool(options))
     if not (described and tables.arms):
@@ -120,6 +121,11 @@ def _round_two(experiment: dict[str, Any], tables: Tables) -> list[str]:
     tuned *= bool(experiment["tuning"]["seeds"])
     trained *= bool(tables.swept_arms)
     return [f"We set out to remove the behaviour by {'; '.join(described)}.{trained}{tuned}"]
+
+
+def _measures_its_rate(method: dict[str, Any]) -> bool:
+    arms = MethodSettings.model_validate(method).expand()
+    return any(arm.options.model_dump().get("first_fall") for arm in arms)
 
 
 def _audits(experiment: dict[str, Any], tables: Tables) -> list[str]:
